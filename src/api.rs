@@ -1,0 +1,76 @@
+//! The library's front door: load, optimize, save.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use crate::onnx::{self, ExternalData, Files};
+use crate::text::{self, DumpOptions};
+use crate::{Options, Report, Target, files, ir, ops, passes};
+
+/// An ONNX model. Its weights stay in the mapped file, so loading and cloning are cheap.
+#[derive(Clone, Debug)]
+pub struct Model(pub(crate) ir::Model);
+
+/// Reads the model at `path`, with any external data. The files must not change while the model is in use.
+pub fn load(path: impl AsRef<Path>) -> Result<Model> {
+    let path = path.as_ref();
+    onnx::load(path).map(Model::new).with_context(|| files::shown(path))
+}
+
+/// Rewrites `model`. The same model and options give the same result on every host, given a target other than
+/// [`Target::Native`].
+pub fn optimize(model: &mut Model, options: &Options) -> Result<Report> {
+    passes::optimize(&mut model.0, options)
+}
+
+/// Writes `model` to `path`, whole or not at all. Weights go beside it, with `.data` added to the name, if the model
+/// had external data or passes 2 GiB.
+pub fn save(model: &Model, path: impl AsRef<Path>) -> Result<()> {
+    model.save_with(path, ExternalData::Auto)
+}
+
+impl Model {
+    fn new(mut model: ir::Model) -> Self {
+        model.block = Target::recorded(&model).and_then(Target::block);
+        ops::infer_model(&mut model);
+        Self(model)
+    }
+
+    /// Reads a model from memory. It cannot have external data.
+    pub fn from_bytes(bytes: impl AsRef<[u8]> + Send + 'static) -> Result<Self> {
+        onnx::decode(&bytes::Bytes::from_owner(bytes)).map(Self::new)
+    }
+
+    /// Reads the text form that [`dump`](Self::dump) prints. Weights that it does not spell out are seeded at random,
+    /// so this is for tests and experiments.
+    pub fn from_text(text: &str) -> Result<Self> {
+        text::parse(text).map(Self::new)
+    }
+
+    /// The model as one ONNX file, which must fit in 2 GiB.
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        Ok(Files::new(&self.0, None, ExternalData::Never)?.to_vec())
+    }
+
+    /// [`save`], with a choice of where the weights go.
+    pub fn save_with(&self, path: impl AsRef<Path>, external: ExternalData) -> Result<()> {
+        let path = path.as_ref();
+        Files::new(&self.0, Some(path), external)?.save(path, &|_| (), |_| Ok(()))
+    }
+
+    /// A description of the graph that is stable enough for snapshots.
+    pub fn dump(&self, options: &DumpOptions) -> String {
+        text::dump(&self.0, options)
+    }
+
+    /// The target that the model records, if this tool blocked it.
+    pub fn target(&self) -> Option<Target> {
+        Target::recorded(&self.0)
+    }
+
+    /// The external data files that the model was read from, which a build depends on.
+    pub fn data_files(&self) -> &[PathBuf] {
+        &self.0.data_files
+    }
+}

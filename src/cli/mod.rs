@@ -1,0 +1,82 @@
+//! The command line, with one file for each command.
+
+mod bench;
+mod console;
+mod diff;
+mod dump;
+mod pack;
+mod unpack;
+mod verify;
+
+use std::num::NonZeroUsize;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+
+use crate::files;
+
+/// Rewrite ONNX models into blocked-channel (NCHWc) form with fused convolutions, for stock ONNX Runtime on CPUs
+#[derive(Parser)]
+#[command(name = "nchwc-opt", version, args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
+#[command(arg_required_else_help = true, max_term_width = 110)]
+#[command(after_help = "Exit codes: 0 success, 1 a check failed or the models differ, 2 an error.")]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+    /// Threads for the tool's own work [default: one for each core]
+    #[arg(short, long, global = true, value_name = "N")]
+    jobs: Option<NonZeroUsize>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Print a model's graph in a stable form, for snapshots
+    Dump(dump::Args),
+    /// Show how the graphs of two models differ
+    Diff(diff::Args),
+    /// Run two models in ONNX Runtime and compare their results
+    Verify(verify::Args),
+    /// Time two models in ONNX Runtime
+    Bench(bench::Args),
+    /// Pack a tensor, or a model's filters, in a blocked layout for other kernels
+    Pack(pack::Args),
+    /// Undo `pack` for a tensor
+    Unpack(unpack::Args),
+}
+
+/// How a command that met no error ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Outcome {
+    Success,
+    /// A check failed, or the models differ.
+    Failed,
+}
+
+/// Runs the tool on the process's arguments.
+pub fn main() -> ExitCode {
+    match run(Cli::parse()) {
+        Ok(Outcome::Success) => ExitCode::SUCCESS,
+        Ok(Outcome::Failed) => ExitCode::from(1),
+        Err(error) => {
+            console::error(&error);
+            ExitCode::from(2)
+        }
+    }
+}
+
+fn run(cli: Cli) -> Result<Outcome> {
+    ctrlc::set_handler(|| files::abandon_and_exit(130))?;
+    if let Some(jobs) = cli.jobs {
+        rayon::ThreadPoolBuilder::new().num_threads(jobs.get()).build_global()?;
+    }
+    match cli.command {
+        Some(Command::Dump(args)) => dump::run(args),
+        Some(Command::Diff(args)) => diff::run(args),
+        Some(Command::Verify(args)) => verify::run(args),
+        Some(Command::Bench(args)) => bench::run(args),
+        Some(Command::Pack(args)) => pack::run(args),
+        Some(Command::Unpack(args)) => unpack::run(args),
+        None => todo!(),
+    }
+}

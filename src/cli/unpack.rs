@@ -1,0 +1,10 @@
+//! The `unpack` command.
+
+use super::Outcome;
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_: Args) -> anyhow::Result<Outcome> {
+    todo!()
+}

@@ -1,0 +1,93 @@
+//! The order in which nodes run and initializers are stored.
+
+use anyhow::{Result, bail};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{GraphId, Model, NodeId, Source, ValueId};
+
+impl Model {
+    /// What `node` reads: its inputs, and what its subgraphs capture from its own graph.
+    pub fn dependencies(&self, node: NodeId) -> Vec<ValueId> {
+        let mut values: Vec<ValueId> = self[node].present_inputs().collect();
+        for graph in self[node].subgraphs().flat_map(|root| self.graphs_under(root)) {
+            let read = self.nodes_of(graph).flat_map(|inner| self[inner].present_inputs());
+            let returned = self[graph].outputs().iter().map(|port| port.value);
+            values.extend(read.chain(returned).filter(|&value| self.home(value) == Some(self[node].graph)));
+        }
+        values
+    }
+
+    /// The nodes of `graph`, each after those it reads and otherwise in the order of the user's file.
+    pub fn try_order(&self, graph: GraphId) -> Result<Vec<NodeId>> {
+        let mut roots: Vec<NodeId> = self.nodes_of(graph).collect();
+        roots.sort_by_key(|&node| (self[node].origin.position, node));
+        let mut order = Vec::with_capacity(roots.len());
+        let mut finished: FxHashMap<NodeId, bool> = FxHashMap::with_capacity_and_hasher(roots.len(), Default::default());
+        let mut stack = Vec::new();
+        for root in roots {
+            stack.push((root, false));
+            while let Some((node, returning)) = stack.pop() {
+                match (finished.get(&node), returning) {
+                    (_, true) => {
+                        finished.insert(node, true);
+                        order.push(node);
+                    }
+                    (Some(true), _) => {}
+                    (Some(false), _) => bail!("the graph has a cycle through {:?}", self[node].origin.name),
+                    (None, _) => {
+                        finished.insert(node, false);
+                        stack.push((node, true));
+                        let producers = self.dependencies(node).into_iter().rev().filter_map(|value| self[value].producer());
+                        stack.extend(producers.filter(|&other| self[other].graph == graph).map(|other| (other, false)));
+                    }
+                }
+            }
+        }
+        Ok(order)
+    }
+
+    /// [`try_order`](Self::try_order) for a model that has been checked.
+    pub fn order(&self, graph: GraphId) -> Vec<NodeId> {
+        self.try_order(graph).expect("loading refuses cycles, and no rewrite makes one")
+    }
+
+    /// Every node under `graph` in order, with the nodes of a subgraph just before its owner.
+    pub fn deep_order(&self, graph: GraphId) -> Vec<NodeId> {
+        let mut order = Vec::new();
+        for node in self.order(graph) {
+            order.extend(self[node].subgraphs().flat_map(|inner| self.deep_order(inner)));
+            order.push(node);
+        }
+        order
+    }
+
+    /// Fails on a cycle in any graph or function.
+    pub fn check_acyclic(&self) -> Result<()> {
+        let roots = [GraphId::MAIN].into_iter().chain(self.functions.iter().map(|function| function.body));
+        roots.flat_map(|root| self.graphs_under(root)).try_for_each(|graph| self.try_order(graph).map(drop))
+    }
+
+    /// The initializers of each graph under `root`, in order of first use. A constant goes in the innermost graph
+    /// around all its readers.
+    pub fn initializers(&self, root: GraphId) -> FxHashMap<GraphId, Vec<ValueId>> {
+        let graphs = self.graphs_under(root);
+        let ports = graphs.iter().flat_map(|&graph| self[graph].inputs.iter().chain(self[graph].outputs()));
+        let read = self.deep_order(root).into_iter().flat_map(|node| self[node].present_inputs());
+        let (mut placed, mut seen) = (FxHashMap::<_, Vec<_>>::default(), FxHashSet::default());
+        for value in read.chain(ports.map(|port| port.value)) {
+            let graph = match self[value].source {
+                Source::Input(_) | Source::Node(_) => continue,
+                _ if !seen.insert(value) => continue,
+                Source::Default(graph, _) | Source::Sparse(graph, _) => graph,
+                // Before IR version 4 an initializer is an input too, and a subgraph cannot take more of those.
+                Source::Constant(_) if graphs.len() == 1 || (self.ir_version < 4 && root == GraphId::MAIN) => root,
+                Source::Constant(_) => {
+                    let common = |a, b| self.enclosing(a).find(|&outer| self.enclosing(b).any(|other| other == outer)).unwrap_or(root);
+                    self[value].uses().map(|used| self.graph_of(used)).reduce(common).unwrap_or(root)
+                }
+            };
+            placed.entry(graph).or_default().push(value);
+        }
+        placed
+    }
+}

@@ -1,0 +1,132 @@
+//! Putting a model, and its data file if it has one, on disk so that a reader never sees half of it.
+
+use std::fs::{self, File};
+use std::io::{self, Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Mutex, PoisonError};
+
+use anyhow::{Context, Result, ensure};
+
+use super::rope::Rope;
+use super::write::lay_out;
+use crate::files::{self, Staging};
+use crate::ir::Model;
+
+/// The largest message that protobuf's parsers accept.
+const LARGEST_MODEL: usize = i32::MAX as usize;
+
+/// Whether weights go in a file of their own, named as the model with `.data` added.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
+pub enum ExternalData {
+    /// If the input had external data, or the output would pass 2 GiB
+    #[default]
+    Auto,
+    /// Whatever the size
+    Always,
+    /// Fail past 2 GiB
+    Never,
+}
+
+/// The files that a model will be saved as, laid out but not yet computed.
+pub struct Files<'a> {
+    model: &'a Model,
+    main: Rope,
+    /// With its file name.
+    data: Option<(String, Rope)>,
+}
+
+impl<'a> Files<'a> {
+    /// `path` names the data file. Without one, the model must fit in a single file.
+    pub fn new(model: &'a Model, path: Option<&Path>, external: ExternalData) -> Result<Self> {
+        let wanted = external == ExternalData::Always || (external == ExternalData::Auto && path.is_some() && !model.data_files.is_empty());
+        if !wanted {
+            let (main, _) = lay_out(model, None);
+            if main.len() <= LARGEST_MODEL {
+                return Ok(Self { model, main, data: None });
+            }
+            ensure!(external != ExternalData::Never, "the model passes ONNX's limit of 2 GiB, so it needs external data");
+        }
+        let name = path.and_then(Path::file_name).context("external data needs an output file to stand beside")?;
+        let name = format!("{}.data", name.to_str().context("external data needs an output name in UTF-8")?);
+        let (main, data) = lay_out(model, Some(&name));
+        ensure!(main.len() <= LARGEST_MODEL, "the model passes ONNX's limit of 2 GiB even without its initializers");
+        Ok(Self { model, main, data: Some((name, data)).filter(|(_, data)| data.len() > 0) })
+    }
+
+    /// Bytes in all files.
+    pub fn len(&self) -> u64 {
+        self.data.iter().map(|data| &data.1).chain([&self.main]).map(|rope| rope.len() as u64).sum()
+    }
+
+    /// Where the data file goes if the model goes to `path`.
+    pub fn data_path(&self, path: &Path) -> Option<PathBuf> {
+        self.data.as_ref().map(|(name, _)| path.with_file_name(name))
+    }
+
+    /// The model's own file.
+    pub fn to_vec(&self) -> Vec<u8> {
+        let bytes = Mutex::new(vec![0; self.main.len()]);
+        let copy = |offset: usize, piece: &[u8]| {
+            bytes.lock().unwrap_or_else(PoisonError::into_inner)[offset..][..piece.len()].copy_from_slice(piece);
+            Ok(())
+        };
+        self.main.stream(&copy).expect("copying does not fail");
+        bytes.into_inner().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Whether the files at `path` already hold exactly these bytes.
+    pub fn are_at(&self, path: &Path) -> bool {
+        let holds = |path: &Path, rope: &Rope| {
+            let Ok(found) = files::map(path) else { return false };
+            let compare = |offset: usize, piece: &[u8]| if found[offset..].starts_with(piece) { Ok(()) } else { Err(io::ErrorKind::InvalidData.into()) };
+            found.len() == rope.len() && rope.stream(&compare).is_ok()
+        };
+        holds(path, &self.main) && self.data.iter().all(|(name, data)| holds(&path.with_file_name(name), data))
+    }
+
+    /// Writes the files in a temporary folder, lets `approve` inspect the model there, and moves them to `path`.
+    /// `progress` is told how many bytes are done.
+    pub fn save(&self, path: &Path, progress: &(dyn Fn(u64) + Sync), approve: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+        let done = AtomicUsize::new(0);
+        let count = |len: usize| progress((done.fetch_add(len, Ordering::Relaxed) + len) as u64);
+        let failed = || format!("cannot write {}", files::shown(path));
+        let staging = Staging::beside(path).with_context(failed)?;
+        let staged = staging.path("model.onnx");
+        write(&self.main, &staged, &count).with_context(failed)?;
+        if let Some((name, data)) = &self.data {
+            write(data, &staging.path(name), &count).with_context(failed)?;
+        }
+        approve(&staged)?;
+        staging.commit(|staging| self.move_into_place(staging, &staged, path)).with_context(failed)
+    }
+
+    /// Two renames cannot be atomic. So while the data file is replaced, `path` holds a model that reads a second
+    /// link to the new data, and at every moment the model there reads data that belongs to it.
+    fn move_into_place(&self, staging: &Staging, staged: &Path, path: &Path) -> io::Result<()> {
+        if let Some((name, _)) = &self.data {
+            let (data, target) = (staging.path(name), path.with_file_name(name));
+            if path.exists() && target.is_file() {
+                let (spare, interim) = (staging.path("spare"), staging.path("interim"));
+                fs::hard_link(&data, &spare).or_else(|_| fs::copy(&data, &spare).map(drop))?;
+                write(&lay_out(self.model, Some(&format!("{}/spare", staging.folder_name()))).0, &interim, &|_| ())?;
+                fs::rename(interim, path)?;
+            }
+            fs::rename(data, target)?;
+        }
+        files::replace(staged, path)
+    }
+}
+
+fn write(rope: &Rope, path: &Path, count: &(impl Fn(usize) + Sync)) -> io::Result<()> {
+    // File systems serialize writes to one file anyway. Other threads compute meanwhile.
+    let file = Mutex::new(File::create_new(path)?);
+    rope.stream(&|offset, piece| {
+        let mut file = file.lock().unwrap_or_else(PoisonError::into_inner);
+        file.seek(SeekFrom::Start(offset as u64))?;
+        file.write_all(piece)?;
+        count(piece.len());
+        Ok(())
+    })
+}

@@ -1,0 +1,40 @@
+//! What operators mean: typed views of their attributes, and their rules for shapes, ranges and evaluation.
+//!
+//! A view's `parse` applies defaults and opset differences, and gives `None` for a node that is malformed or whose
+//! parameters are not constant. Such a node passes through, with outputs of unknown shape.
+
+mod activation;
+mod affine;
+mod axes;
+mod blocked;
+mod contents;
+mod conv;
+mod elementwise;
+mod evaluate;
+mod infer;
+mod matmul;
+mod movement;
+mod pool;
+mod range;
+mod reduce;
+mod reshape;
+mod resize;
+mod window;
+
+pub use activation::Activation;
+pub use affine::Affine;
+pub use axes::{axis, inverse, is_identity, permute};
+pub use conv::Conv;
+pub use elementwise::{broadcast, is_elementwise, is_unary};
+pub use evaluate::evaluate;
+pub use infer::{infer, infer_model, merge, refresh};
+pub use matmul::Gemm;
+pub use movement::{BlockMove, Pad, Slice, concat_axis, gather_axis, permutation, split};
+pub use pool::Pool;
+pub use reduce::{Reduce, softmax_axis};
+pub use reshape::{is_reshape, shape_axes, squeezed_axes};
+pub use resize::Resize;
+pub use window::{Extent, Padding, Window};
+
+/// The operator sets whose meaning this module knows.
+pub const OPSETS: std::ops::RangeInclusive<i64> = 7..=29;

@@ -1,0 +1,85 @@
+//! Which values are finite, and within what bounds.
+//!
+//! A rewrite that adds zero weights or sums that cancel is right only on finite values. Graph inputs are taken to be
+//! finite, and sums and products of finite values too. Overflow counts only where growth is exponential.
+
+use super::{Activation, Affine, Conv, Pad, is_reshape};
+use crate::ir::{NodeView, Op};
+use crate::tensor::Interval;
+
+/// `exp` of anything larger overflows float32.
+const LARGEST_EXPONENT: f64 = 88.0;
+
+/// The range of a node's floating-point outputs, or `None` if an element may be NaN or infinite.
+pub(super) fn infer(node: NodeView) -> Option<Interval> {
+    use Op::*;
+    let of = |index: usize| node.facts(index)?.range;
+    let all = || node.present_inputs().map(|input| node.scope.value(input).facts.range);
+    let finite = || all().all(|range| range.is_some()).then_some(Interval::FINITE);
+    let provided = |holds: bool| holds.then_some(Interval::FINITE);
+    if let Some(activation) = Activation::parse(node) {
+        return activation.range(of(0)?);
+    }
+    match node.op {
+        _ if is_reshape(&node.op) => of(0),
+        Identity | Cast | CastLike | Transpose | Slice | Split | Gather | GatherElements | GatherND | Expand | Tile | DepthToSpace
+        | SpaceToDepth | ReorderOutput | MaxPool | BlockedMaxPool | GlobalMaxPool | BlockedGlobalMaxPool | GlobalAveragePool
+        | BlockedGlobalAveragePool | BlockedUpsample | ReduceMax | ReduceMin | ReduceMean | TopK => of(0),
+        ReorderInput | AveragePool | BlockedAveragePool | Trilu => Some(of(0)?.union(Interval::ZERO)),
+        Concat | Min | Mean => all().reduce(|a, b| Some(a?.union(b?)))?,
+        Max => all().reduce(|a, b| Some(Interval::new(a?.low.max(b?.low), a?.high.max(b?.high))))?,
+        Where => Some(of(1)?.union(of(2)?)),
+        Op::Pad => {
+            let value = if node.input(2).is_some() { of(2)? } else { Interval::around([node.float("value").unwrap_or(0.0).into()]) };
+            let is_finite = self::Pad::parse(node).and_then(|pad| pad.value).is_none_or(f64::is_finite);
+            of(0).filter(|_| is_finite).map(|range| range.union(value))
+        }
+        Add | Sum => all().reduce(|a, b| Some(add(a?, b?)))?,
+        Sub => Some(add(of(0)?, negate(of(1)?))),
+        Neg => Some(negate(of(0)?)),
+        Mul if node.input(0) == node.input(1) => of(0).and(Some(Interval::NON_NEGATIVE)),
+        Mul => Some(multiply(of(0)?, of(1)?)),
+        Div => Some(multiply(of(0)?, reciprocal(of(1)?)?)),
+        Reciprocal => reciprocal(of(0)?),
+        Sqrt => of(0).filter(|range| range.low >= 0.0).map(|range| Interval::new(range.low.sqrt(), range.high.sqrt())),
+        Log => provided(of(0)?.low > 0.0),
+        Exp => of(0).filter(|range| range.high < LARGEST_EXPONENT).map(|range| Interval::new(0.0, libm::exp(range.high))),
+        Pow => {
+            let (base, exponent) = (of(0)?, node.scalar(1).filter(|exponent| exponent.abs() <= 4.0)?);
+            let is_defined = base.low > 0.0 || (exponent > 0.0 && (base.low == 0.0 || exponent.fract() == 0.0));
+            is_defined.then_some(if base.low >= 0.0 || exponent % 2.0 == 0.0 { Interval::NON_NEGATIVE } else { Interval::FINITE })
+        }
+        Abs | Softplus | ReduceL1 | ReduceL2 | ReduceSumSquare => of(0).and(Some(Interval::NON_NEGATIVE)),
+        ReduceSum => of(0).map(|range| if range.low >= 0.0 { Interval::NON_NEGATIVE } else { Interval::FINITE }),
+        Softmax => of(0).and(Some(Interval::UNIT)),
+        Erf | Sin | Cos | Sign | Softsign => of(0).and(Some(Interval::new(-1.0, 1.0))),
+        BatchNormalization => Affine::parse(node).and(finite()),
+        InstanceNormalization | LayerNormalization | GroupNormalization => finite().filter(|_| node.float("epsilon").is_none_or(|epsilon| epsilon > 0.0)),
+        Resize | Upsample => of(0).and(provided(node.float("extrapolation_value").is_none_or(f32::is_finite))),
+        FusedConv | BlockedConv => self::Conv::parse(node)?.activation.map_or(finite(), |activation| activation.range(finite()?)),
+        Op::Conv | ConvTranspose | MatMul | Gemm | PRelu | Elu | Selu | Celu | Gelu | MicrosoftGelu | QuickGelu | Mish | Atan | Asinh
+        | Ceil | Floor | Round | ThresholdedRelu | CumSum | LogSoftmax | ScatterND | ScatterElements | GridSample | Range | LRN
+        | DequantizeLinear => finite(),
+        RandomNormalLike | RandomUniformLike => Some(Interval::FINITE),
+        _ => None,
+    }
+}
+
+fn add(a: Interval, b: Interval) -> Interval {
+    Interval::new(a.low + b.low, a.high + b.high)
+}
+
+fn negate(a: Interval) -> Interval {
+    Interval::new(-a.high, -a.low)
+}
+
+fn multiply(a: Interval, b: Interval) -> Interval {
+    // An infinite bound stands for a finite value, so zero wins.
+    let times = |a: f64, b: f64| if a == 0.0 || b == 0.0 { 0.0 } else { a * b };
+    Interval::around([times(a.low, b.low), times(a.low, b.high), times(a.high, b.low), times(a.high, b.high)])
+}
+
+fn reciprocal(a: Interval) -> Option<Interval> {
+    let least = f64::from(f32::MIN_POSITIVE);
+    (a.low >= least || a.high <= -least).then(|| Interval::new(a.high.recip(), a.low.recip()))
+}

@@ -1,0 +1,87 @@
+//! Resize and Upsample.
+
+use super::axes::distinct;
+use crate::ir::{Dim, NodeView, Op};
+
+/// A resize by whole factors.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Resize {
+    /// For every axis.
+    pub factors: Vec<usize>,
+    /// `None` if it repeats each pixel. Otherwise it is linear, and this is the blocked Upsample's name for its
+    /// coordinates.
+    pub linear: Option<&'static str>,
+}
+
+/// Larger factors are left alone: no real model has them.
+const LARGEST_FACTOR: usize = 1024;
+
+impl Resize {
+    /// `None` unless the node computes what a blocked Upsample could.
+    pub fn parse(node: NodeView) -> Option<Self> {
+        let output = shape(node)?;
+        let factor = |(output, input): (&Dim, &Dim)| output.div_exact(input)?.size().filter(|factor| (1..=LARGEST_FACTOR).contains(factor));
+        let factors: Vec<usize> = output.iter().zip(node.shape(0)?).map(factor).collect::<Option<_>>()?;
+        // A scale of 2.1 may give twice the size, and still moves the samples.
+        if scales(node).is_some_and(|scales| scales.iter().zip(&factors).any(|(&scale, &factor)| scale != factor as f64)) {
+            return None;
+        }
+        let is_old = node.op != Op::Resize || node.opset() < 11;
+        let coordinates = node.string("coordinate_transformation_mode").unwrap_or(if is_old { "asymmetric" } else { "half_pixel" });
+        let rounding = node.string("nearest_mode").unwrap_or(if is_old { "floor" } else { "round_prefer_floor" });
+        let doubles = factors.iter().all(|&factor| factor <= 2);
+        let linear = match (node.string("mode").unwrap_or("nearest"), coordinates, rounding) {
+            ("nearest", "asymmetric" | "tf_half_pixel_for_nn", "floor") => None,
+            ("nearest", "asymmetric", "round_prefer_floor") if doubles => None,
+            ("nearest", "half_pixel" | "pytorch_half_pixel" | "half_pixel_symmetric", "round_prefer_floor" | "round_prefer_ceil") => None,
+            ("linear", ..) if node.flag("antialias") || node.flag("exclude_outside") => return None,
+            ("linear", "asymmetric", _) => Some("asymmetric"),
+            ("linear", "half_pixel" | "pytorch_half_pixel" | "half_pixel_symmetric", _) => Some("half_pixel"),
+            ("linear", "align_corners", _) => Some("align_corners"),
+            _ => return None,
+        };
+        (factors.len() >= 3 && factors[..2] == [1, 1]).then_some(Self { factors, linear })
+    }
+}
+
+/// Spreads `values`, given for the node's `axes`, over all axes.
+fn over_all_axes<T: Clone>(node: NodeView, values: Vec<T>, mut others: Vec<T>) -> Option<Vec<T>> {
+    let axes = node.ints("axes").map_or_else(|| Some((0..others.len()).collect()), |axes| distinct(axes, others.len()))?;
+    (axes.len() == values.len()).then(|| {
+        axes.into_iter().zip(values).for_each(|(axis, value)| others[axis] = value);
+        others
+    })
+}
+
+fn scales(node: NodeView) -> Option<Vec<f64>> {
+    let index = if node.op == Op::Resize && node.opset() >= 11 { 2 } else { 1 };
+    let given = match (node.floats("scales"), node.ints("scales")) {
+        (Some(scales), _) => scales.iter().map(|&scale| scale.into()).collect(),
+        (_, Some(scales)) => scales.iter().map(|&scale| scale as f64).collect(),
+        _ => node.constant(index).filter(|scales| scales.len() <= 8)?.to_f64()?,
+    };
+    over_all_axes(node, given, vec![1.0; node.rank(0)?])
+}
+
+pub(super) fn shape(node: NodeView) -> Option<Vec<Dim>> {
+    if !matches!(node.op, Op::Resize | Op::Upsample | Op::BlockedUpsample) {
+        return None;
+    }
+    let input = node.shape(0)?;
+    let from_scales = || {
+        let scaled = |(size, scale): (&Dim, f64)| match size.known() {
+            _ if scale.fract() == 0.0 && scale > 0.0 => size * scale as i64,
+            // The runtime multiplies in float32.
+            Some(size) if scale > 0.0 => Dim::Known((size as f32 * scale as f32) as i64),
+            _ => Dim::symbol(None, (size.guess() as f64 * scale) as i64),
+        };
+        Some(input.iter().zip(scales(node)?).map(scaled).collect())
+    };
+    let from_sizes = || {
+        let stretches = node.string("keep_aspect_ratio_policy").unwrap_or("stretch") == "stretch";
+        let sizes = node.facts(3).filter(|_| stretches)?.contents.as_ref()?;
+        over_all_axes(node, sizes.iter().map(|size| size.clone().unwrap_or_else(Dim::unknown)).collect(), input.to_vec())
+    };
+    let crops = node.string("coordinate_transformation_mode") == Some("tf_crop_and_resize");
+    from_scales().filter(|_| !crops).or_else(from_sizes).or_else(|| Some(input.iter().map(Dim::similar).collect()))
+}

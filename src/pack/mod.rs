@@ -1,0 +1,1 @@
+//! Packed layouts for other kernels.

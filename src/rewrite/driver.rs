@@ -1,0 +1,80 @@
+//! The worklist that applies rules until none matches.
+
+use std::cell::Cell;
+use std::collections::VecDeque;
+
+use super::Patch;
+use crate::ir::{GraphId, Model, NodeId, NodeView, Op, Use};
+use crate::ops;
+use crate::options::Options;
+use crate::report::Journal;
+use crate::target::Machine;
+
+/// Looks at one node, and describes a replacement if it finds one.
+pub type Rule = fn(&Context, NodeView) -> Option<Patch>;
+
+/// What every pass is given besides the model.
+pub struct Context<'a> {
+    pub options: &'a Options,
+    pub machine: Machine,
+    pub journal: &'a Journal,
+    /// How many more bytes constant folding may compute.
+    pub folding_budget: Cell<usize>,
+}
+
+/// Whether `node` is part of a quantized region, which the runtime recognises by its exact form.
+pub fn is_quantized(node: NodeView) -> bool {
+    let model = node.model();
+    let is_dequantized = |input| model.producer(input).is_some_and(|source| source.op == Op::DequantizeLinear);
+    let quantizes = |used| matches!(used, Use::Node(reader, 0) if model[reader].op == Op::QuantizeLinear);
+    match node.op {
+        Op::QuantizeLinear | Op::DequantizeLinear => true,
+        Op::Constant => false,
+        _ => node.present_inputs().any(is_dequantized) || node.result().is_some_and(|result| result.is_used() && result.uses().all(quantizes)),
+    }
+}
+
+/// Applies `rules`, each under the name of its pass, to every node and to whatever they produce.
+pub fn run(model: &mut Model, context: &Context, rules: &[(&'static str, Rule)]) {
+    let mut worklist = Worklist::default();
+    worklist.add(model.deep_order(GraphId::MAIN), false);
+    while let Some((node, is_stale)) = worklist.next() {
+        if !model.is_live(node) {
+            continue;
+        }
+        if is_stale && ops::refresh(model, node) {
+            worklist.add(model[node].present_outputs().flat_map(|output| model[output].readers()), true);
+        }
+        let view = model.view(node);
+        if is_quantized(view) {
+            continue;
+        }
+        if let Some((name, patch)) = rules.iter().find_map(|(name, rule)| Some((name, rule(context, view)?))) {
+            context.journal.count(name);
+            worklist.add(patch.apply(model), true);
+        }
+    }
+}
+
+#[derive(Default)]
+struct Worklist {
+    queue: VecDeque<NodeId>,
+    /// For each queued node: whether its inputs have changed since it was inferred.
+    queued: Vec<Option<bool>>,
+}
+
+impl Worklist {
+    fn add(&mut self, nodes: impl IntoIterator<Item = NodeId>, is_stale: bool) {
+        for node in nodes {
+            self.queued.resize(self.queued.len().max(node.index() + 1), None);
+            if self.queued[node.index()].replace(is_stale).is_none() {
+                self.queue.push_back(node);
+            }
+        }
+    }
+
+    fn next(&mut self) -> Option<(NodeId, bool)> {
+        let node = self.queue.pop_front()?;
+        Some((node, self.queued[node.index()].take() == Some(true)))
+    }
+}

@@ -1,0 +1,93 @@
+//! Reshaping and cropping to sizes that may be known only at run time.
+
+use super::Builder;
+use crate::ir::{Dim, Op, ValueId};
+use crate::ops::Slice;
+
+/// `target` as a constant that a Reshape of `input` reads rightly at every size, if there is one.
+pub fn constant_target(input: &[Dim], target: &[Dim]) -> Option<Vec<i64>> {
+    let entry = |(axis, size): (usize, &Dim)| match size.known() {
+        _ if input.get(axis) == Some(size) && size.known().is_none_or(|size| size == 0) => Some(0),
+        Some(0) => None,
+        known => Some(known.unwrap_or(-1)),
+    };
+    let entries: Vec<i64> = target.iter().enumerate().map(entry).collect::<Option<_>>()?;
+    // The runtime cannot work out a -1 beside a size of zero, and a batch may be empty.
+    match entries.iter().filter(|&&entry| entry == -1).count() {
+        0 => Some(entries),
+        1 if !entries.contains(&0) => Some(entries),
+        _ => None,
+    }
+}
+
+impl Builder<'_> {
+    /// `size` as an int64 vector of one element, computed from the shapes of `sources`.
+    fn size(&mut self, size: &Dim, sources: &[ValueId]) -> Option<ValueId> {
+        if let Some(number) = size.known() {
+            return Some(self.ints(&[number]));
+        }
+        let mut candidates = Vec::new();
+        for &source in sources {
+            let dynamic = self.shape(source)?.into_iter().enumerate().filter(|(_, dim)| dim.known().is_none());
+            candidates.extend(dynamic.filter_map(|(axis, dim)| Some((source, axis, size.div_exact(&dim)?))));
+        }
+        let (source, axis, rest) = candidates.into_iter().min_by_key(|(.., rest)| (rest.known().is_none(), !rest.is_one()))?;
+        let shape = self.op(Op::Shape, &[source]);
+        let factor = self.gather(shape, 0, &[axis as i64]);
+        if rest.is_one() {
+            return Some(factor);
+        }
+        let rest = self.size(&rest, sources)?;
+        Some(self.op(Op::Mul, &[factor, rest]))
+    }
+
+    /// `sizes` as an int64 vector. Each must be a product of a number and of sizes of `sources`.
+    pub fn sizes(&mut self, sizes: &[Dim], sources: &[ValueId]) -> Option<ValueId> {
+        let mut pieces = Vec::new();
+        for run in sizes.chunk_by(|a, b| a.known().and(b.known()).is_some()) {
+            pieces.push(match run.iter().map(Dim::known).collect::<Option<Vec<_>>>() {
+                Some(numbers) => self.ints(&numbers),
+                None => self.size(&run[0], sources)?,
+            });
+        }
+        Some(self.concat(&pieces, 0))
+    }
+
+    /// `input` as `target`. Sizes that no constant can express are read from `input` and `sources`.
+    pub fn reshape(&mut self, input: ValueId, target: &[Dim], sources: &[ValueId]) -> Option<ValueId> {
+        let shape = self.shape(input)?;
+        if shape == target {
+            return Some(input);
+        }
+        let reshaped = match constant_target(&shape, target) {
+            Some(entries) => self.reshape_by(input, &entries),
+            None => {
+                let target = self.sizes(target, &[sources, &[input]].concat())?;
+                self.op(Op::Reshape, &[input, target])
+            }
+        };
+        self.assume_shape(reshaped, target.to_vec());
+        Some(reshaped)
+    }
+
+    /// The start of `input` on each axis, up to `target`. A size that differs from the input's by more than a number
+    /// is read from `sources`, which needs opset 10.
+    pub fn crop(&mut self, input: ValueId, target: &[Dim], sources: &[ValueId]) -> Option<ValueId> {
+        let shape = self.shape(input)?;
+        let axes: Vec<usize> = (0..shape.len()).filter(|&axis| shape[axis] != target[axis]).collect();
+        let end = |&axis: &usize| target[axis].known().or((&target[axis] - &shape[axis]).known()).map_or_else(|| target[axis].clone(), Dim::Known);
+        let ends: Vec<Dim> = axes.iter().map(end).collect();
+        let cropped = match ends.iter().map(Dim::known).collect::<Option<Vec<_>>>() {
+            _ if axes.is_empty() => return Some(input),
+            Some(ends) => self.slice(input, &axes.iter().zip(ends).map(|(&axis, end)| Slice::new(axis, 0, end)).collect::<Vec<_>>())?,
+            None if self.opset() < 10 => return None,
+            None => {
+                let (starts, ends) = (self.ints(&vec![0; axes.len()]), self.sizes(&ends, sources)?);
+                let axes = self.ints(&axes.iter().map(|&axis| axis as i64).collect::<Vec<_>>());
+                self.op(Op::Slice, &[input, starts, ends, axes])
+            }
+        };
+        self.assume_shape(cropped, target.to_vec());
+        Some(cropped)
+    }
+}
