@@ -1,10 +1,39 @@
 //! The `dump` command.
 
-use super::Outcome;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::ValueEnum;
+
+use super::{Outcome, console};
+use crate::{DumpFormat, DumpOptions};
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// The model, or - for standard input
+    model: PathBuf,
+    /// The language to print in
+    #[arg(long, value_enum, default_value = "text")]
+    format: Format,
+    /// Leave out the hashes and values of weights, so that retraining does not change the dump
+    #[arg(long)]
+    no_hashes: bool,
+}
 
-pub fn run(_: Args) -> anyhow::Result<Outcome> {
-    todo!()
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    /// One node a line
+    Text,
+    /// The same content, for programs
+    Json,
+}
+
+pub fn run(args: Args) -> Result<Outcome> {
+    let format = match args.format {
+        Format::Text => DumpFormat::Text,
+        Format::Json => DumpFormat::Json,
+    };
+    let dump = console::load(&args.model)?.dump(&DumpOptions { format, hashes: !args.no_hashes });
+    console::print_bytes(dump.as_bytes())?;
+    Ok(Outcome::Success)
 }

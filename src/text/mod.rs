@@ -1,22 +1,55 @@
-//! Graphs as text.
+//! Graphs as text. `docs/text-form.md` describes the syntax.
+
+mod constants;
+mod cursor;
+mod layout;
+mod literal;
+mod outline;
+mod parse;
+mod print;
+mod seeded;
+mod syntax;
 
 use crate::ir::Model;
+use outline::Outline;
 
+pub use parse::parse;
+
+/// The language of a dump.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum DumpFormat {
+    /// One node a line, which [`Model::from_text`](crate::Model::from_text) reads.
     #[default]
     Text,
+    /// The same content, for programs.
+    Json,
 }
 
-#[derive(Clone, Debug, Default)]
-pub struct DumpOptions {}
-
-pub fn dump(_: &Model, _: &DumpOptions) -> String {
-    todo!()
+/// What [`Model::dump`](crate::Model::dump) prints.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct DumpOptions {
+    /// The language to print in.
+    pub format: DumpFormat,
+    /// Whether to print the hashes and values of weights, as is the default. Without them, retraining does not change
+    /// a dump.
+    pub hashes: bool,
 }
 
-pub fn parse(_: &str) -> anyhow::Result<Model> {
-    todo!()
+impl Default for DumpOptions {
+    fn default() -> Self {
+        Self { format: DumpFormat::Text, hashes: true }
+    }
+}
+
+/// Describes a model that is settled, or as it was read.
+pub fn dump(model: &Model, options: &DumpOptions) -> String {
+    let outline = Outline::new(model, options.hashes);
+    match options.format {
+        DumpFormat::Text => print::text(&outline),
+        DumpFormat::Json => serde_json::to_string_pretty(&outline).expect("an outline is plain data") + "\n",
+    }
 }
 
 /// The page that `--report FILE.html` writes.
