@@ -26,12 +26,15 @@ enum Format {
     Text,
     /// The same content, for programs
     Json,
+    /// A picture, for Graphviz
+    Dot,
 }
 
 pub fn run(args: Args) -> Result<Outcome> {
     let format = match args.format {
         Format::Text => DumpFormat::Text,
         Format::Json => DumpFormat::Json,
+        Format::Dot => DumpFormat::Dot,
     };
     let dump = console::load(&args.model)?.dump(&DumpOptions { format, hashes: !args.no_hashes });
     console::print_bytes(dump.as_bytes())?;

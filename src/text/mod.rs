@@ -2,17 +2,22 @@
 
 mod constants;
 mod cursor;
+mod diagram;
+mod dot;
 mod layout;
 mod literal;
 mod outline;
+mod page;
 mod parse;
 mod print;
 mod seeded;
 mod syntax;
 
 use crate::ir::Model;
+use diagram::Diagram;
 use outline::Outline;
 
+pub use page::html_report;
 pub use parse::parse;
 
 /// The language of a dump.
@@ -24,6 +29,8 @@ pub enum DumpFormat {
     Text,
     /// The same content, for programs.
     Json,
+    /// A picture of the main graph, for Graphviz.
+    Dot,
 }
 
 /// What [`Model::dump`](crate::Model::dump) prints.
@@ -48,11 +55,7 @@ pub fn dump(model: &Model, options: &DumpOptions) -> String {
     let outline = Outline::new(model, options.hashes);
     match options.format {
         DumpFormat::Text => print::text(&outline),
-        DumpFormat::Json => serde_json::to_string_pretty(&outline).expect("an outline is plain data") + "\n",
+        DumpFormat::Json => syntax::safe_json(serde_json::to_string_pretty(&outline)) + "\n",
+        DumpFormat::Dot => dot::dot(&Diagram::new(&outline.graph)),
     }
-}
-
-/// The page that `--report FILE.html` writes.
-pub fn html_report(_before: &Model, _after: &Model, _report: &crate::Report) -> String {
-    todo!()
 }

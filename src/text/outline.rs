@@ -45,6 +45,8 @@ pub struct Value<'a> {
 
 #[derive(Serialize)]
 pub struct Node<'a> {
+    #[serde(skip)]
+    pub source: &'a ir::Node,
     pub op: String,
     pub name: &'a str,
     pub inputs: Vec<Option<Operand<'a>>>,
@@ -143,6 +145,7 @@ impl<'a> Describer<'a> {
             Some(data.map_or(Operand::Value(&self.model[id].name), Operand::Constant))
         };
         Node {
+            source: node,
             op: operator(&node.op),
             name: &node.name,
             inputs: node.inputs.iter().enumerate().map(operand).collect(),

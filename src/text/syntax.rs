@@ -54,6 +54,20 @@ pub fn quoted(bytes: impl AsRef<[u8]>) -> String {
     text + "\""
 }
 
+/// JSON that can neither end a page's script nor steer a terminal.
+pub fn safe_json(json: serde_json::Result<String>) -> String {
+    let json = json.expect("outlines and reports have only strings for keys");
+    let is_unsafe = |c: char| c == '<' || (c > '~' && printable(&c.to_string()).starts_with('\\'));
+    json.chars().fold(String::with_capacity(json.len()), |mut safe, c| {
+        if is_unsafe(c) {
+            safe += &format!("\\u{:04x}", u32::from(c));
+        } else {
+            safe.push(c);
+        }
+        safe
+    })
+}
+
 /// The shortest spelling that reads back as `value`, always with a point or an exponent.
 pub fn float(value: impl std::fmt::Debug) -> String {
     format!("{value:?}").to_lowercase()
