@@ -3,7 +3,7 @@
 const BOX = { width: 184, height: 40 };
 const CELL = { width: 200, height: 66 };
 const STRIP_WIDTH = 16;
-const READABLE_SCALE = 0.85;
+const READABLE_SCALE = 0.8;
 const SMALLEST_TEXT_SCALE = 0.35;
 const LARGEST_SCALE = 2.5;
 const ZOOM_STEP = 1.4;
