@@ -4,8 +4,6 @@
 //! source that index leads; strides, flips, slices, channel maps and broadcasts are all such tables. A [`Blocking`]
 //! says in which order the output visits the logical indices. Indices past an axis's end hold zero.
 
-use std::borrow::Cow;
-
 /// The offset of an index that holds zero. Any sum that includes it falls outside the source.
 pub const HOLE: isize = -(1 << (isize::BITS - 8));
 
@@ -67,16 +65,89 @@ impl Blocking {
     }
 }
 
+/// Where in the source each element of a run of output lies.
+#[derive(Default)]
+struct Tile {
+    offsets: Vec<isize>,
+    /// For each four elements, their first offset if they are neighbours in the source, or else [`HOLE`]. Empty
+    /// unless most are neighbours.
+    quads: Vec<isize>,
+}
+
+impl Tile {
+    fn new(offsets: Vec<isize>) -> Self {
+        let (fours, rest) = offsets.as_chunks();
+        let start = |&[a, b, c, d]: &[isize; 4]| if [b, c, d] == [a + 1, a + 2, a + 3] { a } else { HOLE };
+        let mut quads: Vec<isize> = fours.iter().map(start).collect();
+        if !rest.is_empty() || 2 * quads.iter().filter(|&&quad| quad == HOLE).count() > quads.len() {
+            quads.clear();
+        }
+        Self { offsets, quads }
+    }
+
+    #[inline(always)]
+    fn copy<S: Copy, T: Copy + Default>(&self, source: &[S], shift: isize, out: &mut [T], convert: &impl Fn(S) -> T) {
+        let gather = |out: &mut [T], offsets: &[isize]| {
+            for (out, &offset) in out.iter_mut().zip(offsets) {
+                *out = source.get((shift + offset) as usize).map_or_else(T::default, |&item| convert(item));
+            }
+        };
+        if self.quads.is_empty() {
+            return gather(out, &self.offsets);
+        }
+        let fours = out.as_chunks_mut::<4>().0.iter_mut().zip(self.offsets.as_chunks::<4>().0);
+        for ((out, offsets), &quad) in fours.zip(&self.quads) {
+            match source.get((shift + quad) as usize..).and_then(<[S]>::first_chunk) {
+                Some(items) => *out = items.map(convert),
+                None => gather(out, offsets),
+            }
+        }
+    }
+}
+
+/// One logical axis, cut into the spans that tiles cover.
+struct Axis {
+    /// Padded to whole blocks.
+    offsets: Vec<isize>,
+    span: usize,
+    /// For each span, how far it lies from the first, if its offsets are the first's shifted.
+    shifts: Vec<Option<isize>>,
+    /// For each element of a tile, its index in the span. Empty if spans are single indices.
+    indices: Vec<usize>,
+}
+
+impl Axis {
+    fn new(axis: usize, offsets: Vec<isize>, inner: &[Digit]) -> Self {
+        let span: usize = inner.iter().filter(|digit| digit.axis == axis).map(|digit| digit.len).product();
+        let shift = |(index, span): (usize, &[isize])| {
+            let shift = span[0] - offsets[0];
+            let is_shifted =
+                |(&first, &offset): (&isize, &isize)| first != HOLE && offset != HOLE && offset - first == shift;
+            (index == 0 || offsets.iter().zip(span).all(is_shifted)).then_some(shift)
+        };
+        let shifts = offsets.chunks(span.max(1)).enumerate().map(shift).collect();
+        let mut indices = if span > 1 { vec![0] } else { Vec::new() };
+        for digit in inner {
+            let step = if digit.axis == axis { digit.step } else { 0 };
+            indices = indices.iter().flat_map(|&index| (0..digit.len).map(move |at| index + at * step)).collect();
+        }
+        Self { offsets, span, shifts, indices }
+    }
+
+    /// The span whose offsets serve for `span`, and the shift that they need.
+    fn stand_in(&self, span: usize) -> (usize, isize) {
+        self.shifts[span].map_or((span, 0), |shift| (0, shift))
+    }
+}
+
 /// Copies a source into a new order. See the module's description.
 pub struct Packer {
-    offsets: Vec<Vec<isize>>,
+    axes: Vec<Axis>,
+    /// The dimensions of the output that tiles do not cover.
     outer: Vec<Digit>,
-    inner: Vec<Digit>,
-    /// How many indices of each axis a tile covers.
-    spans: Vec<usize>,
-    /// For each axis and span: whether its offsets are those of the first span, shifted.
-    regular: Vec<Vec<bool>>,
-    first_tile: Vec<isize>,
+    tile_len: usize,
+    /// Shifted, it serves for every tile but those with padding or irregular offsets.
+    first_tile: Tile,
 }
 
 impl Packer {
@@ -86,22 +157,16 @@ impl Packer {
         for digit in &outer[..dims.len()] {
             offsets[digit.axis].resize(digit.step * digit.len, HOLE);
         }
-        let (mut inner, mut spans, mut tile) = (Vec::new(), vec![1; dims.len()], 1);
-        while let Some(digit) = outer.pop_if(|next| tile < SMALLEST_TILE && (tile < 4 || tile * next.len <= LARGEST_TILE))
+        let (mut inner, mut tile_len) = (Vec::new(), 1);
+        while let Some(digit) =
+            outer.pop_if(|next| tile_len < SMALLEST_TILE && (1..=LARGEST_TILE).contains(&(tile_len * next.len)))
         {
-            tile *= digit.len;
-            spans[digit.axis] *= digit.len;
+            tile_len *= digit.len;
             inner.insert(0, digit);
         }
-        let like_first = |table: &[isize], span: &[isize]| {
-            let shifted = |(&first, &offset): (&isize, &isize)| offset - first == span[0] - table[0];
-            table[0] != HOLE && !span.contains(&HOLE) && table.iter().zip(span).all(shifted)
-        };
-        let regular = (offsets.iter().zip(&spans))
-            .map(|(table, &span)| table.chunks(span.max(1)).map(|chunk| like_first(table, chunk)).collect())
-            .collect();
-        let mut packer = Self { offsets, outer, inner, spans, regular, first_tile: Vec::new() };
-        if !dims.contains(&0) {
+        let axes = offsets.into_iter().enumerate().map(|(axis, offsets)| Axis::new(axis, offsets, &inner)).collect();
+        let mut packer = Self { axes, outer, tile_len, first_tile: Tile::default() };
+        if packer.len() > 0 {
             packer.first_tile = packer.tile(&vec![0; dims.len()]);
         }
         packer
@@ -109,56 +174,74 @@ impl Packer {
 
     /// Elements in the whole output.
     pub fn len(&self) -> usize {
-        self.outer.iter().chain(&self.inner).map(|digit| digit.len).product()
+        self.tile_len * self.outer.iter().map(|digit| digit.len).product::<usize>()
     }
 
     /// [`fill`](Self::fill) works in multiples of this many elements.
     pub fn grain(&self) -> usize {
-        self.first_tile.len().max(1)
+        self.tile_len.max(1)
     }
 
-    /// The source offset of each element of the tile that begins at the logical index `starts`.
-    fn tile(&self, starts: &[usize]) -> Vec<isize> {
-        let mut table = vec![0; self.inner.iter().map(|digit| digit.len).product()];
-        for (axis, &start) in starts.iter().enumerate() {
-            let mut indices = vec![start];
-            for digit in &self.inner {
-                let step = if digit.axis == axis { digit.step } else { 0 };
-                indices = indices.iter().flat_map(|&index| (0..digit.len).map(move |at| index + at * step)).collect();
-            }
-            for (offset, index) in table.iter_mut().zip(indices) {
-                *offset = (*offset + self.offsets[axis][index]).max(2 * HOLE);
-            }
+    /// The tile that covers the given span of each axis.
+    fn tile(&self, spans: &[usize]) -> Tile {
+        let mut table = vec![0; self.tile_len];
+        for (axis, &span) in self.axes.iter().zip(spans) {
+            let offsets = &axis.offsets[span * axis.span..];
+            let indices = axis.indices.iter().chain(std::iter::repeat(&0));
+            table.iter_mut().zip(indices).for_each(|(sum, &index)| *sum = (*sum + offsets[index]).max(2 * HOLE));
         }
-        table
+        Tile::new(table)
+    }
+
+    /// Sets `spans` to those that the tile with the number `tile` covers.
+    fn locate(&self, mut tile: usize, spans: &mut [usize]) {
+        spans.fill(0);
+        for digit in self.outer.iter().rev() {
+            spans[digit.axis] += tile % digit.len * digit.step / self.axes[digit.axis].span;
+            tile /= digit.len;
+        }
     }
 
     /// Writes the output from element `start` on, passing each element through `convert`.
-    pub fn fill<S: Copy, T: Copy + Default>(&self, source: &[S], start: usize, out: &mut [T], convert: impl Fn(S) -> T) {
-        let rank = self.offsets.len();
-        let (mut starts, mut table_starts) = (vec![0; rank], vec![0; rank]);
-        let mut table = Cow::Borrowed(&self.first_tile);
-        for (tile, out) in (start / self.grain()..).zip(out.chunks_mut(self.grain())) {
-            starts.fill(0);
-            let mut rest = tile;
-            for digit in self.outer.iter().rev() {
-                starts[digit.axis] += rest % digit.len * digit.step;
-                rest /= digit.len;
+    pub fn fill<S: Copy, T: Copy + Default>(
+        &self,
+        source: &[S],
+        start: usize,
+        mut out: &mut [T],
+        convert: impl Fn(S) -> T,
+    ) {
+        let Some(along) = self.outer.last() else { return self.first_tile.copy(source, 0, out, &convert) };
+        let (mut number, mut spans) = (start / self.grain(), vec![0; self.axes.len()]);
+        let (mut irregular, mut irregular_spans) = (Tile::default(), Vec::new());
+        // A row of tiles differs along one axis only, so even tiny tiles cost little each.
+        while !out.is_empty() {
+            let count = along.len - number % along.len;
+            let row;
+            (row, out) = out.split_at_mut(out.len().min(count * self.grain()));
+            self.locate(number, &mut spans);
+            number += count;
+
+            let first = std::mem::take(&mut spans[along.axis]);
+            let mut row_shift = 0;
+            for (axis, span) in self.axes.iter().zip(&mut spans) {
+                let shift;
+                (*span, shift) = axis.stand_in(*span);
+                row_shift += shift;
             }
-            let mut shift = 0;
-            for (axis, start) in starts.iter_mut().enumerate() {
-                if self.regular[axis][*start / self.spans[axis]] {
-                    shift += self.offsets[axis][*start] - self.offsets[axis][0];
-                    *start = 0;
-                }
-            }
-            if starts != table_starts {
-                let is_first = starts.iter().all(|&start| start == 0);
-                table = if is_first { Cow::Borrowed(&self.first_tile) } else { Cow::Owned(self.tile(&starts)) };
-                table_starts.clone_from(&starts);
-            }
-            for (out, &offset) in out.iter_mut().zip(table.iter()) {
-                *out = source.get((shift + offset) as usize).map_or_else(T::default, |&item| convert(item));
+            let is_regular = spans.iter().all(|&span| span == 0);
+            for (span, out) in (first..).zip(row.chunks_mut(self.grain())) {
+                let (span, shift) = self.axes[along.axis].stand_in(span);
+                let tile = if is_regular && span == 0 {
+                    &self.first_tile
+                } else {
+                    spans[along.axis] = span;
+                    if spans != irregular_spans {
+                        irregular = self.tile(&spans);
+                        irregular_spans.clone_from(&spans);
+                    }
+                    &irregular
+                };
+                tile.copy(source, row_shift + shift, out, &convert);
             }
         }
     }
@@ -171,6 +254,58 @@ impl Packer {
             4 => self.fill(source.as_chunks::<4>().0, start, out.as_chunks_mut().0, |item| item),
             8 => self.fill(source.as_chunks::<8>().0, start, out.as_chunks_mut().0, |item| item),
             _ => self.fill(source.as_chunks::<16>().0, start, out.as_chunks_mut().0, |item| item),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    /// For each axis, the source indices that it visits: in order, or at random with holes.
+    fn visits() -> impl Strategy<Value = Vec<Vec<Option<usize>>>> {
+        let in_order = (0..SIDE).prop_map(|len| (0..len).map(Some).collect());
+        let at_random = prop::collection::vec(prop::option::weighted(0.9, 0..SIDE), 1..SIDE);
+        prop::collection::vec(prop_oneof![2 => in_order, 1 => at_random], 3)
+    }
+
+    const SIDE: usize = 24;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(0), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn any_offsets_are_followed_in_any_pieces(
+            visits in visits(),
+            order in Just(vec![0, 1, 2]).prop_shuffle(),
+            blocks in prop::collection::vec((0..3_usize, 1..9_usize), 0..3),
+            tiles_per_piece in 1..5_usize,
+        ) {
+            let source: Vec<usize> = (1..=SIDE.pow(3)).collect();
+            let table = |(visits, stride): (&Vec<Option<usize>>, usize)| {
+                visits.iter().map(|visit| visit.map_or(HOLE, |index| (index * stride) as isize)).collect()
+            };
+            let blocking = Blocking { order, blocks };
+            let packer = Packer::new(visits.iter().zip([SIDE * SIDE, SIDE, 1]).map(table).collect(), &blocking);
+            let (mut found, piece) = (vec![usize::MAX; packer.len()], tiles_per_piece * packer.grain());
+            for (index, out) in found.chunks_mut(piece).enumerate() {
+                packer.fill(&source, index * piece, out, |item| item);
+            }
+
+            let places = blocking.offsets(&visits.iter().map(Vec::len).collect::<Vec<_>>());
+            let present = |axis: usize| visits[axis].iter().zip(&places[axis]).filter_map(|(visit, at)| Some(((*visit)?, at)));
+            let mut expected = vec![0; found.len()];
+            for (a, at_a) in present(0) {
+                for (b, at_b) in present(1) {
+                    for (c, at_c) in present(2) {
+                        expected[(at_a + at_b + at_c) as usize] = source[(a * SIDE + b) * SIDE + c];
+                    }
+                }
+            }
+            prop_assert_eq!(found, expected);
         }
     }
 }
