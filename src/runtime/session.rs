@@ -1,5 +1,6 @@
 //! Loading a model in the runtime and running it on the tool's tensors.
 
+use std::panic::{self, AssertUnwindSafe};
 use std::path::PathBuf;
 use std::time::Instant;
 
@@ -7,8 +8,8 @@ use anyhow::{Context, Result, anyhow};
 use bytes::Bytes;
 use ort::logging::LogLevel;
 use ort::memory::Allocator;
-use ort::session::SessionInputValue;
 use ort::session::builder::{GraphOptimizationLevel, SessionBuilder};
+use ort::session::{SessionInputValue, SessionOutputs};
 use ort::value::{DynTensor, DynTensorValueType, DynValue, TensorElementType, ValueType};
 
 use super::{Runtime, Subject, Tensors};
@@ -76,15 +77,22 @@ impl Session {
 
     /// The outputs that are tensors of numbers or strings.
     pub fn run(&mut self, feed: &Feed) -> Result<Tensors> {
-        let outputs = self.inner.run(feed.views()).map_err(one_line)?;
+        let outputs = self.outputs(feed)?;
         Ok(outputs.iter().filter_map(|(name, value)| Some((name.to_owned(), copy_out(&value)?))).collect())
     }
 
     /// The seconds that one run takes.
     pub fn time(&mut self, feed: &Feed) -> Result<f64> {
-        let (inputs, start) = (feed.views(), Instant::now());
-        self.inner.run(inputs).map_err(one_line)?;
+        let start = Instant::now();
+        self.outputs(feed)?;
         Ok(start.elapsed().as_secs_f64())
+    }
+
+    fn outputs(&mut self, feed: &Feed) -> Result<SessionOutputs<'_>> {
+        // The runtime's optimizer can lose an output, and `ort` panics on the empty value that stands for it.
+        let session = AssertUnwindSafe(&mut self.inner);
+        let run = AssertUnwindSafe(move || { session }.0.run(feed.views()));
+        panic::catch_unwind(run).ok().context("ONNX Runtime left an output empty")?.map_err(one_line)
     }
 
     /// The profiler's JSON for all runs so far.
