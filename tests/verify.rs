@@ -91,6 +91,27 @@ fn a_changed_weight_is_traced_to_its_node() {
 }
 
 #[test]
+#[cfg(target_arch = "x86_64")]
+fn blocked_values_are_compared_in_any_channel_order() {
+    let blocked = r#"
+        p, q = Split<axis=1>(x)
+        swapped = Concat<axis=1>(q, p)
+        r = nchwc.ReorderInput(swapped)
+        "a.nchwc" = Abs(r)
+        "b.nchwc" = Cos("a.nchwc")
+        y = nchwc.ReorderOutput<channels=6>("b.nchwc")"#;
+    let models = Models::of_nodes("float[2,8,3,5]", "a = Abs(x)\nb = Sin(a)\ny = Abs(b)", blocked);
+    models.expect("verify", 1, &["diverges: b, the output of Sin"]);
+}
+
+#[test]
+fn rounding_in_a_saturated_sigmoid_is_no_mismatch() {
+    let nodes = |last| format!("a = Sub(x, float{{20}})\ny = {last}(a)");
+    Models::of_nodes("float[4,9]", &nodes("Sigmoid"), &nodes("Exp")).expect("verify", 0, &["the models match"]);
+    Models::of_nodes("float[4,9]", &nodes("Sigmoid"), &nodes("Abs")).expect("verify", 1, &["mismatch"]);
+}
+
+#[test]
 fn nans_must_be_in_the_same_places() {
     Models::of_nodes("float[4,9]", "y = Log(x)", "y = Log(x)").expect("verify", 0, &["the models match"]);
     Models::of_nodes("float[4,9]", "y = Log(x)", "a = Abs(x)\ny = Log(a)").expect("verify", 1, &["for NaN at element"]);

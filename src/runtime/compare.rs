@@ -1,11 +1,25 @@
 //! Measuring how two results, or two interfaces, differ.
 
 use super::Subject;
-use crate::ir::{DeclaredDim, Port};
+use crate::ir::{DeclaredDim, Op, Port, ValueId};
 use crate::tensor::Tensor;
 
-/// Results that are all smaller than this are measured against it.
-pub const LEAST_SCALE: f64 = 1e-6;
+const LEAST_SCALE: f64 = 1e-6;
+/// The runtime's Sigmoid is only right to about 2e-7, however small its result. A detector that sees noise gives
+/// little more than that error.
+const LEAST_SIGMOID_SCALE: f64 = 1e-2;
+
+/// The magnitude to measure errors in `value` against if it is smaller throughout.
+pub fn least_scale(subject: &Subject, value: ValueId) -> f64 {
+    let model = subject.ir();
+    let only_moves =
+        |op: &Op| matches!(op, Op::Flatten | Op::Identity | Op::Reshape | Op::Squeeze | Op::Transpose | Op::Unsqueeze);
+    let mut sources = std::iter::successors(model.producer(value), |node| node.source(0));
+    match sources.find(|node| !only_moves(&node.node.op)) {
+        Some(node) if node.node.op == Op::Sigmoid => LEAST_SIGMOID_SCALE,
+        _ => LEAST_SCALE,
+    }
+}
 
 /// The largest difference, relative to the largest magnitude in `want` or to `least_scale`; or else what differs beyond
 /// measure.

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use anyhow::Result;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::compare::LEAST_SCALE;
 use super::session::{Feed, Level, Session};
 use super::{Runtime, Subject, compare};
 use crate::Target;
@@ -36,10 +35,11 @@ pub fn first(
     let diverges = |&(in_a, in_b): &(ValueId, ValueId)| {
         let (name, other) = (&*a.ir()[in_a].name, &*b.ir()[in_b].name);
         let (Some(want), Some(got)) = (wanted.get(name), found.get(other)) else { return false };
+        let least_scale = compare::least_scale(a, in_a);
         if name != other {
-            return holds_every_channel(want, got, tolerance) == Some(false);
+            return holds_every_channel(want, got, tolerance, least_scale) == Some(false);
         }
-        want.dims() == got.dims() && !compare::error(want, got, LEAST_SCALE).is_ok_and(|error| error <= tolerance)
+        want.dims() == got.dims() && !compare::error(want, got, least_scale).is_ok_and(|error| error <= tolerance)
     };
     Ok(pairs.into_iter().find(diverges).and_then(|(value, _)| {
         let (value, node) = (&a.ir()[value], &a.ir()[a.ir()[value].producer()?]);
@@ -66,7 +66,7 @@ fn exposing(subject: &Subject, values: &FxHashSet<ValueId>) -> Subject {
 }
 
 /// Whether each channel of `plain` is in some lane of `blocked`. `None` if their shapes do not correspond.
-fn holds_every_channel(plain: &Tensor, blocked: &Tensor, tolerance: f64) -> Option<bool> {
+fn holds_every_channel(plain: &Tensor, blocked: &Tensor, tolerance: f64, least_scale: f64) -> Option<bool> {
     let block = Target::Native.block()?;
     let (&[batch, channels, ..], &[blocked_batch, lanes, _, _]) = (plain.dims(), blocked.dims()) else { return None };
     let area = plain.dims()[2..].iter().product::<usize>();
@@ -75,7 +75,7 @@ fn holds_every_channel(plain: &Tensor, blocked: &Tensor, tolerance: f64) -> Opti
         return None;
     }
     let (want, got) = (plain.to_f64()?, blocked.to_f64()?);
-    let allowed = tolerance * compare::scale(&want, LEAST_SCALE);
+    let allowed = tolerance * compare::scale(&want, least_scale);
     let matches = |channel: usize, lane: usize| {
         (0..batch).flat_map(|image| (0..area).map(move |pixel| (image, pixel))).all(|(image, pixel)| {
             let stored = ((image * lanes + lane) / block * area + pixel) * block + lane % block;

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use rustc_hash::FxHashMap;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::{Subject, Tensors, find, npz};
 use crate::files;
@@ -106,8 +107,8 @@ fn fill(port: &Port, dims: Vec<usize>, sizes: Sizes) -> Result<Tensor> {
     let dtype = port.declared.tensor.as_ref().context("it is not a tensor")?.dtype;
     let count = |len: usize, dim: &usize| len.checked_mul(*dim.max(&1)).filter(|&len| len <= LARGEST);
     ensure!(dims.iter().try_fold(1, count).is_some(), "{dims:?} is too large");
-    let seed = xxhash_rust::xxh3::xxh3_64(format!("{}{dims:?}", port.name).as_bytes());
-    let bits = (0..dims.iter().product()).map(|index: usize| scramble(seed, index));
+    let seed = xxh3_64(format!("{}{dims:?}", port.name).as_bytes());
+    let bits = (0..dims.iter().product()).map(|index: usize| xxh3_64_with_seed(&(index as u64).to_le_bytes(), seed));
     // Vectors and scalars tend to be settings, such as scales and lengths, which must be positive.
     let is_setting = dims.len() <= 1;
     Ok(match dtype {
@@ -124,14 +125,6 @@ fn fill(port: &Port, dims: Vec<usize>, sizes: Sizes) -> Result<Tensor> {
         _ if dtype.is_integer() => Tensor::from_integers(dtype, dims, bits.map(|bits| i64::from(bits % 4 != 0))),
         _ => bail!("{dtype} is not supported"),
     })
-}
-
-/// Random bits for one element, by SplitMix64.
-fn scramble(seed: u64, index: usize) -> u64 {
-    let bits = seed.wrapping_add((index as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15));
-    let bits = (bits ^ (bits >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-    let bits = (bits ^ (bits >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-    bits ^ (bits >> 31)
 }
 
 /// Uniform in `0..1`, from the low 21 bits.

@@ -8,14 +8,16 @@ use super::inputs::{self, Inputs, Shapes, Sizes};
 use super::session::{Feed, Level, Session};
 use super::{Runtime, Subject, Tensors, compare, diverge, find};
 use crate::files::printable;
+use crate::ir::Port;
+use crate::tensor::Tensor;
 
 const TOLERANCE: f64 = 1e-4;
 /// The limit for a model that the runtime's own optimizer moves by more than a tenth of [`TOLERANCE`].
 const SENSITIVE_TOLERANCE: f64 = 1e-3;
 const FLOAT16_TOLERANCE: f64 = 1e-2;
 
-/// Sizes to try in turn, until the reference has run at [`SIZES_WANTED`] of them. Models constrain sizes in ways that
-/// they do not declare, as to multiples of 32.
+/// Sizes to try in turn, until the reference has given results at [`SIZES_WANTED`] of them. Models constrain sizes in
+/// ways that they do not declare, as to multiples of 32.
 const SIZES: [Sizes; 10] = [
     Sizes(1, [64, 96]),
     Sizes(2, [37, 50]),
@@ -40,7 +42,7 @@ pub struct VerifyOptions {
     /// a model that the runtime's own optimizer moves by a tenth of that; and 1e-2 if a model holds float16.
     pub tolerance: Option<f64>,
     /// An output that is smaller throughout is measured against this magnitude, which forgives the rounding in a result
-    /// that happens to cancel. It counts as at least 1e-6.
+    /// that happens to cancel.
     pub least_scale: f64,
 }
 
@@ -100,6 +102,19 @@ impl Runtime {
     }
 }
 
+/// An output of the reference.
+struct Wanted {
+    name: String,
+    tensor: Tensor,
+    least_scale: f64,
+}
+
+impl Wanted {
+    fn is_telling(&self) -> bool {
+        self.tensor.to_f64().is_none_or(|values| compare::scale(&values, 0.0) >= self.least_scale)
+    }
+}
+
 /// A model at one level of optimization, loaded when it is first needed.
 struct Runner<'a> {
     runtime: &'a Runtime,
@@ -124,10 +139,11 @@ impl Runner<'_> {
     }
 
     /// The error of each output, or why the model does not run.
-    fn errors(&mut self, feed: &Feed, wanted: &Tensors, least_scale: f64) -> Result<Vec<Result<f64, String>>> {
+    fn errors(&mut self, feed: &Feed, wanted: &[Wanted]) -> Result<Vec<Result<f64, String>>> {
         let found = self.run(feed)?;
-        let error =
-            |(name, want): &(String, _)| compare::error(want, find(&found, name).ok_or("is missing")?, least_scale);
+        let error = |want: &Wanted| {
+            compare::error(&want.tensor, find(&found, &want.name).ok_or("is missing")?, want.least_scale)
+        };
         Ok(wanted.iter().map(error).collect())
     }
 }
@@ -140,6 +156,8 @@ struct Checker<'a> {
     /// How far the tolerance may widen for a sensitive model.
     widest: f64,
     least_scale: f64,
+    /// The cases in which some output was large enough to show a fault.
+    telling_cases: usize,
     verification: Verification,
 }
 
@@ -158,7 +176,8 @@ impl<'a> Checker<'a> {
             candidates: [runner(b, Level::DisableAll), runner(b, Level::EnableAll)],
             tolerance: tolerance.unwrap_or(TOLERANCE),
             widest: tolerance.unwrap_or(SENSITIVE_TOLERANCE),
-            least_scale: options.least_scale.max(compare::LEAST_SCALE),
+            least_scale: options.least_scale,
+            telling_cases: 0,
             verification,
         }
     }
@@ -177,7 +196,7 @@ impl<'a> Checker<'a> {
                 if is_new { self.check(&tensors) } else { Ok(()) }
             });
             first_error = first_error.or(result.err());
-            if self.verification.mismatch.is_some() || self.verification.cases.len() == SIZES_WANTED {
+            if self.verification.mismatch.is_some() || self.telling_cases == SIZES_WANTED {
                 break;
             }
         }
@@ -187,20 +206,33 @@ impl<'a> Checker<'a> {
         }
     }
 
+    fn wanted(&self, outputs: &Tensors) -> Result<Vec<Wanted>> {
+        let subject = self.reference.subject;
+        let want = |port: &Port| {
+            let name = port.name.to_string();
+            let tensor = find(outputs, &name)
+                .with_context(|| format!("the output {name} has a type that cannot be compared"))?;
+            Ok(Wanted {
+                name,
+                tensor: tensor.clone(),
+                least_scale: self.least_scale.max(compare::least_scale(subject, port.value)),
+            })
+        };
+        subject.outputs().map(want).collect()
+    }
+
     /// Adds a case. Fails only if the reference does not run.
     fn check(&mut self, tensors: &Tensors) -> Result<()> {
         let (feed, inputs) = (Feed::new(tensors)?, inputs::describe(tensors));
-        let wanted = self.reference.run(&feed).with_context(|| format!("the reference model fails at {inputs}"))?;
-        if let Some(port) = self.reference.subject.outputs().find(|port| find(&wanted, &port.name).is_none()) {
-            return Err(anyhow!("the output {} has a type that cannot be compared", port.name));
-        }
-        let errors = wanted.iter().map(|(name, _)| (name.clone(), 0.0)).collect();
+        let outputs = self.reference.run(&feed).with_context(|| format!("the reference model fails at {inputs}"))?;
+        let wanted = self.wanted(&outputs)?;
+        self.telling_cases += usize::from(wanted.iter().any(Wanted::is_telling));
+        let errors = wanted.iter().map(|want| (want.name.clone(), 0.0)).collect();
         let mut case = Case { inputs, errors, tolerance: self.tolerance };
         for index in 0..self.candidates.len() {
-            let (level, errors) =
-                (self.candidates[index].level, self.candidates[index].errors(&feed, &wanted, self.least_scale));
+            let (level, errors) = (self.candidates[index].level, self.candidates[index].errors(&feed, &wanted));
             if worst(&errors) > case.tolerance {
-                let own = worst(&self.optimized_reference.errors(&feed, &wanted, self.least_scale));
+                let own = worst(&self.optimized_reference.errors(&feed, &wanted));
                 if level == Level::EnableAll && own > self.widest && own > SENSITIVE_TOLERANCE {
                     let note = "ONNX Runtime's optimizer breaks the reference too, so it was left off";
                     self.verification.notes.push(format!("{note} at {}", case.inputs));

@@ -89,6 +89,21 @@ pub fn shared_filter(g: &mut Graph, x: &Value) -> Option<Value> {
     Some(conv.add_with(g, &between, &filter))
 }
 
+/// A convolution behind quantization. It reads only the graph's input, where no rounding can tip a value over a step.
+pub fn quantized(g: &mut Graph, x: &Value) -> Option<Value> {
+    if g.opset < 10 || g.float != "float" || x.name != "x" {
+        return None;
+    }
+    let conv = Conv { window: Window::same(x, 1), channels: g.random.range(1, 17), group: 1 };
+    let dims = conv.filter(x);
+    let levels = joined((0..dims.iter().product()).map(|_: usize| g.random.range(0, 200) as i64 - 100));
+    let step = g.scalar(1.0 / (60.0 * (x.channels() as f64).sqrt()));
+    let filter = g.helper(format!("DequantizeLinear(int8[{}]{{{levels}}}, {step}, int8{{0}})", joined(&dims)));
+    let bytes = g.helper(format!("QuantizeLinear({x}, float{{0.03125}}, uint8{{128}})"));
+    let rounded = g.node(x, format!("DequantizeLinear({bytes}, float{{0.03125}}, uint8{{128}})"));
+    Some(conv.add_with(g, &rounded, &filter))
+}
+
 /// The runtime's own form of a convolution with an activation.
 pub fn fused(g: &mut Graph, x: &Value) -> Option<Value> {
     let (window, channels) = (Window::any(g, x, &KERNELS, true), g.random.channels());

@@ -1,7 +1,8 @@
 //! Rewrites seeded random graphs and runs them before and after in ONNX Runtime.
 //!
-//! `NCHWC_GRAPHS` sets how many. `NCHWC_SEED` replays one, or with `NCHWC_GRAPHS` sets the first. A failure is printed
-//! as a fixture. Should the runtime crash, `target/tmp/random-graph-*.txt` holds the graphs that were running.
+//! `NCHWC_GRAPHS` sets how many. `NCHWC_SEED` replays one, or with `NCHWC_GRAPHS` sets the first. `NCHWC_TARGET` fixes
+//! the target. A failure is printed as a fixture. Should the runtime crash, `target/tmp/random-graph-*.txt` holds
+//! the graphs that were running.
 
 #[path = "../common/mod.rs"]
 mod common;
@@ -18,6 +19,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
 use nchwc_opt::runtime::{Inputs, Shapes, VerifyOptions};
 use nchwc_opt::{Goal, Model, Options, OrtVersion, Target};
 
@@ -76,6 +78,9 @@ impl Trial {
         let foreign = if Target::Native.resolved() == Target::Avx2 { Target::Avx512 } else { Target::Avx2 };
         options.target =
             if random.percent(75) { Target::Native.resolved() } else { random.pick(&[Target::Onnx, foreign]) };
+        if let Ok(name) = std::env::var("NCHWC_TARGET") {
+            options.target = Target::from_str(&name, true).expect("a target");
+        }
         options.cost_model = random.percent(25);
         options.min_ort = random.pick(&[OrtVersion::OLDEST, OrtVersion::new(1, 32)]);
         options.cores = random.pick(&[1, 2, 4, 16]);

@@ -19,6 +19,7 @@ pub const ALL: &[(usize, Motif)] = &[
     (1, convolutions::shared_filter),
     (1, convolutions::fused),
     (1, convolutions::linear),
+    (2, convolutions::quantized),
     (5, |g, x| Some(activation(g, x))),
     (5, |g, x| Some(elementwise::any(g, x))),
     (3, elementwise::normalization),
