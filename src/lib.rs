@@ -4,8 +4,10 @@ mod api;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
+mod cost;
 mod files;
 mod ir;
+mod layout;
 mod onnx;
 mod ops;
 mod options;
@@ -15,6 +17,7 @@ mod report;
 mod rewrite;
 #[cfg(feature = "runtime")]
 pub mod runtime;
+mod solver;
 mod target;
 mod tensor;
 mod text;

@@ -6,6 +6,7 @@ use std::path::Path;
 use anstyle::{AnsiColor, Style};
 use anyhow::{Context, Result};
 
+use super::Outcome;
 use crate::{Model, files};
 
 pub const BOLD: Style = Style::new().bold();
@@ -49,7 +50,17 @@ pub fn tell(text: &str) {
     _ = writeln!(anstream::stderr().lock(), "{text}");
 }
 
-pub fn error(error: &anyhow::Error) {
+pub fn error(error: anyhow::Error) -> Outcome {
+    tell_in_red("error", &format!("{error:#}"));
+    Outcome::Error
+}
+
+pub fn failure(text: &str) -> Outcome {
+    tell_in_red("failed", text);
+    Outcome::Failed
+}
+
+fn tell_in_red(label: &str, text: &str) {
     let style = RED.bold();
-    tell(&format!("{style}error:{style:#} {}", files::printable(&format!("{error:#}"))));
+    tell(&format!("{style}{label}:{style:#} {}", files::printable(text)));
 }

@@ -2,9 +2,14 @@
 
 mod bench;
 mod console;
+mod depfile;
 mod diff;
 mod dump;
+mod manual;
 mod pack;
+mod rewrite;
+mod rewrite_args;
+mod summary;
 mod unpack;
 mod verify;
 
@@ -24,8 +29,10 @@ use crate::files;
 struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
+    #[command(flatten)]
+    rewrite: rewrite_args::Args,
     /// Threads for the tool's own work [default: one for each core]
-    #[arg(short, long, global = true, value_name = "N")]
+    #[arg(short, long, global = true, value_name = "N", help_heading = "Options")]
     jobs: Option<NonZeroUsize>,
 }
 
@@ -43,26 +50,27 @@ enum Command {
     Pack(pack::Args),
     /// Undo `pack` for a tensor
     Unpack(unpack::Args),
+    /// List the passes, in the order in which they first run
+    Passes,
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Print the man page
+    Man,
 }
 
-/// How a command that met no error ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// How a command ended, from best to worst. Its number is the exit code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Outcome {
     Success,
     /// A check failed, or the models differ.
     Failed,
+    /// An error that has been told.
+    Error,
 }
 
 /// Runs the tool on the process's arguments.
 pub fn main() -> ExitCode {
-    match run(Cli::parse()) {
-        Ok(Outcome::Success) => ExitCode::SUCCESS,
-        Ok(Outcome::Failed) => ExitCode::from(1),
-        Err(error) => {
-            console::error(&error);
-            ExitCode::from(2)
-        }
-    }
+    ExitCode::from(run(Cli::parse()).unwrap_or_else(console::error) as u8)
 }
 
 fn run(cli: Cli) -> Result<Outcome> {
@@ -77,6 +85,9 @@ fn run(cli: Cli) -> Result<Outcome> {
         Some(Command::Bench(args)) => bench::run(args),
         Some(Command::Pack(args)) => pack::run(args),
         Some(Command::Unpack(args)) => unpack::run(args),
-        None => todo!(),
+        Some(Command::Passes) => manual::passes(),
+        Some(Command::Completions { shell }) => manual::completions(shell),
+        Some(Command::Man) => manual::man_page(),
+        None => rewrite::run(&cli.rewrite),
     }
 }

@@ -1,5 +1,6 @@
 //! The model in memory: graphs, nodes and values in model-wide arenas, joined by typed ids.
 
+mod copy;
 mod dim;
 mod model;
 mod node;
@@ -10,10 +11,11 @@ mod value;
 mod verify;
 mod view;
 
+pub use copy::Copier;
 pub use dim::{Dim, Epoch};
-pub use model::{Function, Graph, GraphId, Model, NodeId, Port, ValueId};
+pub use model::{Function, GraphId, Model, NodeId, Port, ValueId};
 pub use node::{Attr, Attribute, Node, Origin, SparseTensor};
-pub use op::{BLOCKED_DOMAIN, MICROSOFT_DOMAIN, Op, OpName};
+pub use op::{BLOCKED_DOMAIN, Op, OpName};
 pub use value::{Declared, DeclaredDim, DeclaredTensor, Facts, Source, TRACKED, Use, Value};
 pub use view::{NodeView, Scope};
 

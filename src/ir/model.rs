@@ -59,6 +59,8 @@ pub struct Model {
     pub block: Option<usize>,
     /// The external data files that were read.
     pub data_files: Vec<PathBuf>,
+    /// The size of the file and those data files together.
+    pub bytes_read: u64,
     graphs: Vec<Graph>,
     nodes: Vec<Node>,
     values: Vec<Value>,
@@ -90,6 +92,8 @@ pub struct Function {
     pub name: OpName,
     pub body: GraphId,
     pub opsets: Vec<(String, i64)>,
+    /// The names of attributes that have no default.
+    pub parameters: Vec<String>,
     pub defaults: Vec<Attribute>,
     pub extra: Extra,
 }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 pub const BLOCKED_DOMAIN: &str = "com.microsoft.nchwc";
-pub const MICROSOFT_DOMAIN: &str = "com.microsoft";
+const MICROSOFT_DOMAIN: &str = "com.microsoft";
 
 /// An operator that the tool knows nothing of, or a call of a local function.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]

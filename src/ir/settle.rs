@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Extra, GraphId, Model, Node, Op, Origin, Source, Use, Value, ValueId};
+use super::{GraphId, Model, Node, Op, Origin, Source, Use, Value, ValueId};
 
 /// Names that are taken, each with the next suffix to try.
 #[derive(Default)]
@@ -81,16 +81,8 @@ impl Model {
         let mut copy = Value::new(Arc::clone(name), Source::Input(graph));
         copy.facts = self[input].facts.clone();
         let output = self.add_value(copy);
-        self.add_node(Node {
-            op: Op::Identity,
-            name: "".into(),
-            inputs: vec![Some(input)],
-            outputs: vec![Some(output)],
-            attributes: Vec::new(),
-            graph,
-            origin: Origin { position: u32::MAX - 1, name: Arc::clone(name) },
-            extra: Extra::new(),
-        });
+        let origin = Origin { position: u32::MAX - 1, name: Arc::clone(name) };
+        self.add_node(Node::new(Op::Identity, &[input], output, Vec::new(), graph, origin));
         output
     }
 }

@@ -82,6 +82,11 @@ impl<'a> NodeView<'a> {
         self.shape(index).map(<[Dim]>::len)
     }
 
+    /// Whether input `index` has one element, at any rank.
+    pub fn is_scalar(self, index: usize) -> bool {
+        self.shape(index).is_some_and(|shape| shape.iter().all(Dim::is_one))
+    }
+
     pub fn constant(self, index: usize) -> Option<&'a Tensor> {
         self.value(index)?.constant()
     }

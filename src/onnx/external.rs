@@ -22,6 +22,10 @@ impl SideFiles {
         Self { folders: [files::folder_of(model).to_owned()].into_iter().chain(real).collect(), ..Self::default() }
     }
 
+    pub fn total_len(&self) -> usize {
+        self.opened.values().map(|(_, bytes)| bytes.len()).sum()
+    }
+
     pub fn paths(self) -> Vec<PathBuf> {
         self.opened.into_values().map(|(path, _)| path).collect()
     }

@@ -50,6 +50,7 @@ fn read(bytes: &Bytes, side_files: SideFiles) -> Result<Model> {
     model.metadata = proto.metadata_props.iter().map(|entry| (entry.key().into(), entry.value().into())).collect();
     model.training = proto.training_info;
     model.extra = extra;
+    model.bytes_read = (bytes.len() + reader.side_files.total_len()) as u64;
     model.data_files = reader.side_files.paths();
     model.check_acyclic()?;
     Ok(model)
@@ -160,7 +161,7 @@ impl Reader {
         };
         let defaults = read_body().with_context(|| format!("function {:?}", name.name))?;
         self.scopes.pop();
-        Ok(Function { name, body, opsets: opsets(&proto.opset_import), defaults, extra })
+        Ok(Function { name, body, opsets: opsets(&proto.opset_import), parameters: proto.attribute, defaults, extra })
     }
 
     /// Defines all outputs before it resolves any input, since nodes may be stored in any order.

@@ -31,7 +31,7 @@ macro_rules! schemas {
 
 schemas! {
     ModelProto: [1, 7, 8, 14, 20, 25] [7]
-    FunctionProto: [1, 4, 5, 7, 9, 10, 11, 13] []
+    FunctionProto: [1, 4, 5, 6, 7, 9, 10, 11, 13] []
     GraphProto: [1, 2, 5, 11, 12, 13, 15] []
     NodeProto: [1, 2, 3, 4, 5, 7, 8] []
     AttributeProto: [1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 20, 21, 22] [5, 6, 22]

@@ -106,6 +106,7 @@ impl Writer<'_> {
             input: body.inputs.iter().map(|port| self.name(port.value).to_owned()).collect(),
             output: body.outputs().iter().map(|port| self.name(port.value).to_owned()).collect(),
             opset_import: opsets(&function.opsets),
+            attribute: function.parameters.clone(),
             ..Default::default()
         };
         let mut rope = Rope::of(&header, &function.extra);

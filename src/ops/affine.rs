@@ -17,10 +17,6 @@ impl Affine {
         scale.iter().chain(&shift).all(fits).then_some(Self { input, scale, shift })
     }
 
-    pub fn identity(input: ValueId) -> Self {
-        Self { input, scale: vec![1.0], shift: vec![0.0] }
-    }
-
     /// With the channels on axis 1.
     pub fn parse(node: NodeView) -> Option<Self> {
         Self::parse_along(node, 1)

@@ -21,6 +21,11 @@ pub fn is_elementwise(op: &Op) -> bool {
     is_unary(op) || is_comparison(op) || matches!(op, Add | And | Div | Max | Mean | Min | Mod | Mul | Or | PRelu | Pow | Sub | Sum | Where | Xor)
 }
 
+/// How many of a node's first inputs are data, and not parameters such as bounds, axes or weights.
+pub fn operand_count(node: NodeView) -> usize {
+    if node.op == Op::Concat || (is_elementwise(&node.op) && !is_unary(&node.op)) { node.inputs.len() } else { 1 }
+}
+
 pub(super) fn is_comparison(op: &Op) -> bool {
     matches!(op, Op::Equal | Op::Greater | Op::GreaterOrEqual | Op::Less | Op::LessOrEqual)
 }
@@ -42,8 +47,7 @@ pub fn broadcast(a: &[Dim], b: &[Dim]) -> Option<Vec<Dim>> {
 }
 
 pub(super) fn shape(node: NodeView) -> Option<Vec<Dim>> {
-    let operands = if is_unary(&node.op) { 1 } else { node.inputs.len() };
-    (1..operands).try_fold(node.shape(0)?.to_vec(), |shape, index| broadcast(&shape, node.shape(index)?))
+    (1..operand_count(node)).try_fold(node.shape(0)?.to_vec(), |shape, index| broadcast(&shape, node.shape(index)?))
 }
 
 /// Computes a node whose operands are constants that have been broadcast to `dims`.

@@ -1,6 +1,6 @@
 //! Computing nodes whose inputs are constants.
 
-use super::{Pad, Slice, axis, concat_axis, elementwise, gather_axis, is_elementwise, is_reshape, is_unary, permutation, split};
+use super::{Pad, Slice, axis, concat_axis, elementwise, gather_axis, is_elementwise, is_reshape, operand_count, permutation, split};
 use crate::ir::{Attr, NodeView, Op};
 use crate::tensor::{DType, HOLE, Tensor};
 
@@ -39,8 +39,7 @@ pub fn evaluate(node: NodeView, index: usize) -> Option<Tensor> {
         _ if is_reshape(&node.op) => first.clone(),
         _ if len == 0 || (first.len() == 0 && !matches!(node.op, Op::Concat | Op::ConstantOfShape)) => return None,
         _ if is_elementwise(&node.op) => {
-            let count = if is_unary(&node.op) { 1 } else { node.inputs.len() };
-            let operands: Vec<Tensor> = (0..count).map(|index| expand(node.constant(index)?, &dims)).collect::<Option<_>>()?;
+            let operands: Vec<Tensor> = (0..operand_count(node)).map(|index| expand(node.constant(index)?, &dims)).collect::<Option<_>>()?;
             elementwise::evaluate(node, &operands, dtype, dims.clone())?
         }
         Op::ConstantOfShape => expand(&filler(node)?, &dims)?,

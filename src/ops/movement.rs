@@ -41,7 +41,7 @@ pub fn split(node: NodeView) -> Option<(usize, Vec<Dim>)> {
 }
 
 /// A Slice along one axis, with its bounds as given.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Slice {
     pub axis: usize,
     pub start: Option<Dim>,

@@ -43,7 +43,7 @@ pub(super) fn infer(node: NodeView) -> Option<Interval> {
         Reciprocal => reciprocal(of(0)?),
         Sqrt => of(0).filter(|range| range.low >= 0.0).map(|range| Interval::new(range.low.sqrt(), range.high.sqrt())),
         Log => provided(of(0)?.low > 0.0),
-        Exp => of(0).filter(|range| range.high < LARGEST_EXPONENT).map(|range| Interval::new(0.0, libm::exp(range.high))),
+        Exp => of(0).filter(|range| range.high < LARGEST_EXPONENT).map(|range| Interval::new(libm::exp(range.low), libm::exp(range.high))),
         Pow => {
             let (base, exponent) = (of(0)?, node.scalar(1).filter(|exponent| exponent.abs() <= 4.0)?);
             let is_defined = base.low > 0.0 || (exponent > 0.0 && (base.low == 0.0 || exponent.fract() == 0.0));

@@ -17,15 +17,18 @@ pub struct Resize {
 const LARGEST_FACTOR: usize = 1024;
 
 impl Resize {
-    /// `None` unless the node computes what a blocked Upsample could.
-    pub fn parse(node: NodeView) -> Option<Self> {
-        let output = shape(node)?;
+    /// The factor on each axis, if they are all whole.
+    pub fn whole_factors(node: NodeView) -> Option<Vec<usize>> {
+        let output = shape(node).filter(|_| node.string("coordinate_transformation_mode") != Some("tf_crop_and_resize"))?;
         let factor = |(output, input): (&Dim, &Dim)| output.div_exact(input)?.size().filter(|factor| (1..=LARGEST_FACTOR).contains(factor));
         let factors: Vec<usize> = output.iter().zip(node.shape(0)?).map(factor).collect::<Option<_>>()?;
         // A scale of 2.1 may give twice the size, and still moves the samples.
-        if scales(node).is_some_and(|scales| scales.iter().zip(&factors).any(|(&scale, &factor)| scale != factor as f64)) {
-            return None;
-        }
+        scales(node).is_none_or(|scales| scales.iter().zip(&factors).all(|(&scale, &factor)| scale == factor as f64)).then_some(factors)
+    }
+
+    /// `None` unless the node computes what a blocked Upsample could.
+    pub fn parse(node: NodeView) -> Option<Self> {
+        let factors = Self::whole_factors(node)?;
         let is_old = node.op != Op::Resize || node.opset() < 11;
         let coordinates = node.string("coordinate_transformation_mode").unwrap_or(if is_old { "asymmetric" } else { "half_pixel" });
         let rounding = node.string("nearest_mode").unwrap_or(if is_old { "floor" } else { "round_prefer_floor" });

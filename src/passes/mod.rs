@@ -1,6 +1,61 @@
-use crate::{Options, Report, ir::Model};
+//! The pipeline, and one file for each rule or small family of rules.
 
-pub fn optimize(model: &mut Model, options: &Options) -> anyhow::Result<Report> {
-    model.settle();
-    Ok(Report { target: options.target.resolved(), operators_before: Default::default(), operators_after: Default::default(), blocked_convolutions: 0, plain_convolutions: 0, reorders: 0, rewrites: Default::default(), reasons: Vec::new(), weight_rounding: None, notes: Vec::new() })
+mod table;
+mod winograd;
+
+/// Getting a model ready: its interface, functions, float16 and any blocked operators.
+mod prepare {
+    pub mod expand_blocked;
+    pub mod inline_functions;
+    pub mod interface;
+    pub mod widen_halves;
 }
+
+/// Canonical forms. These have no cost model, and always converge.
+mod simplify {
+    pub mod activations;
+    pub mod affine_chains;
+    pub mod branches;
+    pub mod dilations;
+    pub mod duplicates;
+    pub mod fold_constants;
+    pub mod fold_into_conv;
+    pub mod fold_pads;
+    pub mod identities;
+    pub mod push_transposes;
+    pub mod reshapes;
+    pub mod shuffles;
+    pub mod transposes;
+    mod turned;
+    pub mod unfuse;
+}
+
+/// Less arithmetic in standard operators, where the cost model agrees.
+mod algebra {
+    pub mod fast_softmax;
+    pub mod gated_residual;
+    pub mod hoist_strides;
+    pub mod merge_branches;
+    pub mod merge_chains;
+    pub mod merge_siblings;
+    pub mod small_side;
+}
+
+/// Rules on blocked operators.
+mod blocked {
+    pub mod fuse;
+    pub mod low_resolution;
+}
+
+/// What is added last, and how weights are stored.
+mod finish {
+    pub mod guard;
+    pub mod portable;
+    pub mod weights;
+}
+
+mod pipeline;
+
+pub use pipeline::optimize;
+pub use prepare::interface::change as change_interface;
+pub use table::passes;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Patch;
 use crate::ir::{Attribute, Dim, Extra, Facts, Model, Node, NodeId, NodeView, Op, Scope, Source, Value, ValueId};
 use crate::ops;
-use crate::tensor::Tensor;
+use crate::tensor::{Interval, Tensor};
 
 pub struct Builder<'m> {
     /// New nodes join this node's graph, stand in its place, and are named after it.
@@ -58,9 +58,17 @@ impl<'m> Builder<'m> {
         }
     }
 
-    pub fn rename(&mut self, id: ValueId, name: String) {
+    /// States a new value's range, where the rule knows more than inference does.
+    pub fn assume_range(&mut self, id: ValueId, range: Option<Interval>) {
         if let Some(value) = self.pending(id) {
-            value.name = name.into();
+            value.facts.range = range;
+        }
+    }
+
+    /// Names a new value, unless it has been given a name with the same ending.
+    pub fn name_once(&mut self, id: ValueId, stem: &str, ending: &str) {
+        if let Some(value) = self.pending(id).filter(|value| !value.name.ends_with(ending)) {
+            value.name = format!("{stem}{ending}").into();
         }
     }
 
@@ -125,6 +133,12 @@ impl<'m> Builder<'m> {
     /// Makes every reader of `old`, the new nodes included, read `new`.
     pub fn replace(&mut self, old: ValueId, new: ValueId) {
         self.patch.replacements.push((old, new));
+    }
+
+    /// The nodes added so far.
+    pub fn nodes(&self) -> impl Iterator<Item = NodeView<'_>> {
+        let ids = (self.model().node_limit()..).map(NodeId::new);
+        ids.zip(&self.patch.nodes).map(|(id, node)| NodeView { id, node, scope: self.scope() })
     }
 
     pub fn finish(self) -> Patch {

@@ -4,9 +4,10 @@ use std::cell::Cell;
 use std::collections::VecDeque;
 
 use super::Patch;
+use crate::cost::{ConvShape, Work};
 use crate::ir::{GraphId, Model, NodeId, NodeView, Op, Use};
-use crate::ops;
-use crate::options::Options;
+use crate::ops::{self, Conv};
+use crate::options::{Goal, Options};
 use crate::report::Journal;
 use crate::target::Machine;
 
@@ -20,6 +21,24 @@ pub struct Context<'a> {
     pub journal: &'a Journal,
     /// How many more bytes constant folding may compute.
     pub folding_budget: Cell<usize>,
+}
+
+impl Context<'_> {
+    /// Whether a rewrite from `before` to `after` is worth making. Small predicted gains are within the model's error.
+    pub fn pays(&self, before: Work, after: Work) -> bool {
+        !self.options.cost_model || after.nanoseconds() < 0.95 * before.nanoseconds()
+    }
+
+    /// Whether a rewrite may turn `before` weights into `after`.
+    pub fn may_grow(&self, before: f64, after: f64) -> bool {
+        after <= before || self.options.optimize_for == Goal::Speed
+    }
+
+    /// The sum of the costs of `nodes`, with convolutions in their best form.
+    pub fn cost<'m>(&self, nodes: impl IntoIterator<Item = NodeView<'m>>) -> Work {
+        let as_conv = |node: NodeView| ConvShape::of(&Conv::parse(node.of(Op::Conv)?)?, node.shape(0)?);
+        nodes.into_iter().map(|node| as_conv(node).map_or_else(|| self.machine.node(node), |shape| self.machine.best_conv(&shape))).sum()
+    }
 }
 
 /// Whether `node` is part of a quantized region, which the runtime recognises by its exact form.

@@ -1,8 +1,8 @@
 //! Emitting operators in the form that the model's opset wants.
 
 use super::Builder;
-use crate::ir::{Attribute, Op, ValueId};
-use crate::ops::{self, Activation, Affine, Conv, Pad, Reduce, Slice};
+use crate::ir::{Attr, Attribute, NodeView, Op, ValueId};
+use crate::ops::{self, Activation, Affine, Conv, Pad, Reduce, Resize, Slice};
 use crate::tensor::{DType, Tensor};
 
 impl Builder<'_> {
@@ -81,6 +81,38 @@ impl Builder<'_> {
             }
         };
         Some(self.op(op, &[affine.input, operand]))
+    }
+
+    /// `input` resized in the manner of `resize`, by whole `factors`.
+    pub fn resize_like(&mut self, resize: NodeView, input: ValueId, factors: &[usize]) -> ValueId {
+        let mut inputs = vec![input];
+        if resize.op == Op::Resize && self.opset() >= 11 {
+            inputs.push(self.floats("region", vec![0], []));
+        }
+        if resize.inputs.len() > 1 {
+            inputs.push(self.floats("scales", vec![factors.len()], factors.iter().map(|&factor| factor as f64)));
+        }
+        let is_kept = |attribute: &&Attribute| !matches!(&*attribute.name, "axes" | "keep_aspect_ratio_policy");
+        self.op_with(resize.op.clone(), &inputs, resize.attributes.iter().filter(is_kept).cloned().collect())
+    }
+
+    /// `None` if the opset has no such coordinates.
+    pub fn resize(&mut self, input: ValueId, resize: &Resize) -> Option<ValueId> {
+        let coordinates = resize.linear.unwrap_or("asymmetric");
+        let mut attributes = vec![Attribute::new("mode", if resize.linear.is_some() { "linear" } else { "nearest" })];
+        let mut inputs = vec![input];
+        if self.opset() >= 11 {
+            attributes.extend([Attribute::new("coordinate_transformation_mode", coordinates), Attribute::new("nearest_mode", "floor")]);
+            inputs.push(self.floats("region", vec![0], []));
+        } else if coordinates != "asymmetric" {
+            return None;
+        }
+        if self.opset() >= 9 {
+            inputs.push(self.floats("scales", vec![resize.factors.len()], resize.factors.iter().map(|&factor| factor as f64)));
+        } else {
+            attributes.push(Attribute::new("scales", Attr::Floats(resize.factors.iter().map(|&factor| factor as f32).collect())));
+        }
+        Some(self.op_with(if self.opset() >= 10 { Op::Resize } else { Op::Upsample }, &inputs, attributes))
     }
 
     pub fn cast(&mut self, input: ValueId, to: DType) -> ValueId {

@@ -29,19 +29,22 @@ impl Builder<'_> {
         let mut candidates = Vec::new();
         for &source in sources {
             let dynamic = self.shape(source)?.into_iter().enumerate().filter(|(_, dim)| dim.known().is_none());
-            candidates.extend(dynamic.filter_map(|(axis, dim)| Some((source, axis, size.div_exact(&dim)?))));
+            candidates.extend(dynamic.filter_map(|(axis, dim)| {
+                let product = size.div_exact(&dim).map(|rest| (Op::Mul, rest));
+                product.or_else(|| Some((Op::Add, size - &dim)).filter(|sum| sum.1.known().is_some())).map(|(op, rest)| (source, axis, op, rest))
+            }));
         }
-        let (source, axis, rest) = candidates.into_iter().min_by_key(|(.., rest)| (rest.known().is_none(), !rest.is_one()))?;
+        let (source, axis, op, rest) = candidates.into_iter().min_by_key(|(.., op, rest)| (rest.known().is_none(), *op != Op::Mul || !rest.is_one()))?;
         let shape = self.op(Op::Shape, &[source]);
         let factor = self.gather(shape, 0, &[axis as i64]);
-        if rest.is_one() {
+        if op == Op::Mul && rest.is_one() {
             return Some(factor);
         }
         let rest = self.size(&rest, sources)?;
-        Some(self.op(Op::Mul, &[factor, rest]))
+        Some(self.op(op, &[factor, rest]))
     }
 
-    /// `sizes` as an int64 vector. Each must be a product of a number and of sizes of `sources`.
+    /// `sizes` as an int64 vector. Each must be a product of sizes of `sources` and a number, or such a sum.
     pub fn sizes(&mut self, sizes: &[Dim], sources: &[ValueId]) -> Option<ValueId> {
         let mut pieces = Vec::new();
         for run in sizes.chunk_by(|a, b| a.known().and(b.known()).is_some()) {

@@ -30,10 +30,6 @@ impl Interval {
     pub fn union(self, other: Self) -> Self {
         Self::new(self.low.min(other.low), self.high.max(other.high))
     }
-
-    pub fn contains(self, point: f64) -> bool {
-        self.low <= point && point <= self.high
-    }
 }
 
 /// Whether `bytes` hold no NaN or infinity. This reads every large weight, so it only tests exponent bits.

@@ -148,6 +148,16 @@ impl Tensor {
         Self::from_recipe(DType::F32, dims, recipe).settled()
     }
 
+    /// Some indices along the second axis of a float32 tensor.
+    pub fn with_columns(&self, columns: Vec<usize>) -> Self {
+        let (source, mut dims) = (self.clone(), self.dims.clone());
+        dims[1] = columns.len();
+        Self::from_rows(dims, vec![self.clone()], move |index, row| {
+            let (whole, run) = (source.row(index), row.len() / columns.len());
+            row.chunks_mut(run).zip(&columns).for_each(|(out, column)| out.copy_from_slice(&whole[column * run..][..run]));
+        })
+    }
+
     /// One index along the first axis of a float32 tensor.
     pub fn row(&self, index: usize) -> Vec<f32> {
         let mut row = vec![0.0; self.dims[1..].iter().product()];

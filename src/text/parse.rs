@@ -64,14 +64,6 @@ fn declare_outputs(model: &mut Model) {
     }
 }
 
-/// The field of a function that lists its attributes, which the IR holds undecoded.
-fn attribute_declarations(names: impl Iterator<Item = String>) -> Extra {
-    const FIELD: u32 = 6;
-    let mut bytes = Vec::new();
-    names.for_each(|name| prost::encoding::string::encode(FIELD, &name, &mut bytes));
-    bytes.into()
-}
-
 struct Parser<'a> {
     cursor: Cursor<'a>,
     model: Model,
@@ -135,8 +127,8 @@ impl Parser<'_> {
         self.body(body)?;
         let mut required = self.references.take().unwrap_or_default();
         required.retain(|name| defaults.iter().all(|default| default.name != *name));
-        let extra = attribute_declarations(required.into_iter());
-        self.model.functions.push(Function { name, body, opsets: Vec::new(), defaults, extra });
+        let parameters = required.into_iter().collect();
+        self.model.functions.push(Function { name, body, opsets: Vec::new(), parameters, defaults, extra: Extra::new() });
         Ok(())
     }
 

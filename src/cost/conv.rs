@@ -1,0 +1,150 @@
+//! The work of the runtime's convolution kernels.
+
+use super::{Machine, Unit, VECTOR, Work};
+use crate::ir::Dim;
+use crate::ops::{Conv, Extent, Window};
+
+/// The dense kernels work on this many blocks of output channels at once.
+const FILTER_SET: usize = 4;
+/// The pointwise kernel sums this many input channels before it stores.
+const POINTWISE_DEPTH: usize = 128;
+/// Cycles before a multiply-add's result is ready. Two start in each cycle.
+const LATENCY: f64 = 4.0;
+
+/// The sizes that decide a 2-D convolution's cost.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct ConvShape {
+    pub batch: f64,
+    pub inputs: usize,
+    pub outputs: usize,
+    pub group: usize,
+    pub extents: [Extent; 2],
+    /// Of the output.
+    pub size: [usize; 2],
+}
+
+impl ConvShape {
+    /// With guesses for dynamic sizes. A ConvTranspose counts as its phases, at the size of its input.
+    pub fn of(conv: &Conv, input: &[Dim]) -> Option<Self> {
+        if !conv.is_transposed() {
+            return Self::sliding(&conv.window, input, conv.inputs, conv.outputs, conv.group);
+        }
+        let phase = |extent: &Extent| {
+            let kernel = extent.span().div_ceil(extent.stride);
+            Extent { kernel, before: kernel - 1, ..Extent::POINT }
+        };
+        let phases = Window::new(conv.window.extents.iter().map(phase).collect::<Vec<_>>());
+        let shape = Self::sliding(&phases, input, conv.inputs, conv.outputs, conv.group)?;
+        let count: f64 = conv.window.extents.iter().map(|extent| extent.stride as f64).product();
+        Some(Self { batch: shape.batch * count * conv.window.taps() as f64 / (count * phases.taps() as f64), ..shape })
+    }
+
+    pub fn sliding(window: &Window, input: &[Dim], inputs: usize, outputs: usize, group: usize) -> Option<Self> {
+        let guessed: Vec<Dim> = input.get(2..)?.iter().map(|size| Dim::Known(size.guess().clamp(1, 1 << 24))).collect();
+        let size = match window.output(&guessed).iter().map(|size| size.size().unwrap_or(1)).collect::<Vec<_>>()[..] {
+            [width] => [1, width],
+            [height, width] => [height, width],
+            _ => return None,
+        };
+        let extents = window.as_2d().extents.try_into().ok()?;
+        Some(Self { batch: input[0].guess().max(1) as f64, inputs, outputs, group, extents, size })
+    }
+
+    pub fn pixels(&self) -> f64 {
+        self.batch * self.size[0] as f64 * self.size[1] as f64
+    }
+
+    pub fn output_len(&self) -> f64 {
+        self.pixels() * self.outputs as f64
+    }
+
+    pub fn taps(&self) -> f64 {
+        self.extents[0].kernel as f64 * self.extents[1].kernel as f64
+    }
+
+    pub fn weights(&self) -> f64 {
+        self.taps() * self.outputs as f64 * (self.inputs / self.group) as f64
+    }
+
+    /// The kernel rows that an output row reads on average. The runtime skips those that fall in the padding.
+    fn kernel_rows(&self) -> f64 {
+        let (extent, rows) = (self.extents[0], self.size[0]);
+        let skipped = |pad: usize| (0..extent.kernel.min(64)).map(|tap| pad.saturating_sub(tap * extent.dilation).div_ceil(extent.stride).min(rows)).sum::<usize>();
+        (extent.kernel as f64 - (skipped(extent.before) + skipped(extent.after)) as f64 / rows as f64).max(1.0)
+    }
+
+    /// Columns whose window reaches into the padding.
+    fn edge_columns(&self) -> usize {
+        let Extent { before, after, stride, .. } = self.extents[1];
+        (before.div_ceil(stride) + after / stride).min(self.size[1])
+    }
+}
+
+impl Machine {
+    /// A blocked Conv. Channels are padded here, but groups must be aligned or depthwise.
+    pub fn conv(&self, shape: &ConvShape) -> Work {
+        if shape.group > 1 && shape.group == shape.inputs {
+            return self.depthwise(shape);
+        }
+        let (lanes, [height, width]) = (self.lanes(), shape.size);
+        let is_stem = shape.inputs < lanes;
+        let depth = if is_stem { shape.inputs } else { self.padded(shape.inputs / shape.group) };
+        let blocks = (shape.outputs / shape.group).div_ceil(lanes);
+        let sets = blocks.div_ceil(FILTER_SET);
+
+        // The cycles that one tap of one input channel takes along a row of `columns`, over all filter sets.
+        let unrolled = if lanes == 8 { 3 } else { 6 };
+        let step = |filters: usize, outputs: usize| if filters * outputs == 0 { 0.0 } else { ((filters * outputs) as f64 / 2.0).max(LATENCY) };
+        let sweep = |filters, columns: usize, edges: usize| {
+            (columns / unrolled) as f64 * step(filters, unrolled) + step(filters, columns % unrolled) + edges as f64 * step(filters, 1)
+        };
+        let cycles = |columns, edges| (blocks / FILTER_SET) as f64 * sweep(FILTER_SET, columns, edges) + sweep(blocks % FILTER_SET, columns, edges);
+
+        let is_pointwise = !is_stem && shape.extents.iter().all(|extent| extent.kernel == 1 && !extent.is_padded());
+        let (arithmetic, passes, rows) = if is_pointwise {
+            let is_flat = shape.extents.iter().all(|extent| extent.stride == 1);
+            let (rows, columns) = if is_flat { (1, height * width) } else { (height, width) };
+            (Unit::Pointwise.times(cycles(columns, 0) * (rows * depth) as f64), depth.div_ceil(POINTWISE_DEPTH), rows)
+        } else {
+            let (edges, taps) = (shape.edge_columns(), shape.kernel_rows() * shape.extents[1].kernel as f64);
+            let total = cycles(width - edges, edges) * taps * (height * depth) as f64;
+            (Unit::General.times(total), if is_stem { depth } else { depth / lanes }, height)
+        };
+        let per_group = arithmetic
+            + Unit::Accumulate.times(passes as f64 * blocks as f64 * (height * width) as f64 * lanes as f64 / VECTOR)
+            + Unit::Row.times(passes as f64 * (sets * rows) as f64);
+        let moved = shape.pixels() * (shape.inputs * shape.extents[0].stride * shape.extents[1].stride + self.padded(shape.outputs)) as f64;
+        let work = per_group * (shape.batch * shape.group as f64) + Self::traffic(moved / 2.0) * 0.5 + Unit::Weight.times(shape.weights() / VECTOR);
+        self.spread(work, shape.batch * (shape.group * sets * height) as f64)
+    }
+
+    /// A blocked depthwise Conv or pool.
+    pub fn depthwise(&self, shape: &ConvShape) -> Work {
+        let ([height, width], edges) = (shape.size, shape.edge_columns());
+        let rows = shape.batch * shape.outputs.div_ceil(self.lanes()) as f64 * height as f64;
+        let taps = shape.kernel_rows() * shape.extents[1].kernel as f64 * self.lanes() as f64 / VECTOR;
+        let per_row = Unit::Tap.times(taps * (width - edges) as f64) + Unit::EdgeTap.times(taps * edges as f64) + Unit::Row.times(1.0);
+        self.spread(per_row * rows + Self::traffic(rows * (width * self.lanes()) as f64), rows)
+    }
+
+    /// A standard convolution that the runtime does not block either: a matrix product for each group, over patches
+    /// that it first copies out.
+    pub fn plain_conv(&self, shape: &ConvShape) -> Work {
+        let patches = shape.pixels() * shape.inputs as f64 * shape.taps();
+        let rows = (shape.outputs / shape.group).max(4) as f64;
+        let copies = if shape.taps() > 1.0 { 2.0 } else { 1.0 };
+        let work = Unit::Product.times(patches * rows / self.lanes() as f64)
+            + Unit::Stream.times(copies * patches / VECTOR)
+            + Unit::Weight.times(shape.weights() / VECTOR)
+            + Unit::Gemm.times(shape.batch * shape.group as f64)
+            + Self::traffic(shape.output_len());
+        self.spread(work, patches * rows / 65_536.0)
+    }
+
+    /// A standard convolution in the cheaper of those two forms, for rules that run before layout is chosen.
+    pub fn best_conv(&self, shape: &ConvShape) -> Work {
+        let is_aligned = [shape.inputs, shape.outputs].iter().all(|channels| (channels / shape.group).is_multiple_of(self.lanes()));
+        let is_depthwise = shape.group == shape.inputs && shape.group == shape.outputs;
+        if shape.group == 1 || is_aligned || is_depthwise { self.conv(shape) } else { self.plain_conv(shape) }
+    }
+}

@@ -1,0 +1,127 @@
+//! The cost model: a pure function of shapes and the target. Nothing is timed while optimizing.
+//!
+//! Work is counted in a few [`Unit`]s, and each has a price in nanoseconds. Work that the runtime spreads over its
+//! threads is divided among the cores as it is counted, and the rest is not.
+
+mod conv;
+mod node;
+mod prices;
+
+use std::iter::Sum;
+use std::ops::{Add, Mul};
+
+pub use conv::ConvShape;
+pub use prices::{PRICES, Unit};
+
+use crate::target::Machine;
+
+/// An amount of each [`Unit`].
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Work(pub [f64; PRICES.len()]);
+
+impl Unit {
+    pub fn times(self, amount: f64) -> Work {
+        let mut work = Work::default();
+        work.0[self as usize] = amount;
+        work
+    }
+}
+
+impl Work {
+    pub fn nanoseconds(self) -> f64 {
+        self.0.iter().zip(PRICES).map(|(amount, (_, price))| amount * price).sum()
+    }
+}
+
+impl Add for Work {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self(std::array::from_fn(|unit| self.0[unit] + other.0[unit]))
+    }
+}
+
+impl Mul<f64> for Work {
+    type Output = Self;
+
+    fn mul(self, factor: f64) -> Self {
+        Self(self.0.map(|amount| amount * factor))
+    }
+}
+
+impl Sum for Work {
+    fn sum<I: Iterator<Item = Self>>(all: I) -> Self {
+        all.fold(Self::default(), Add::add)
+    }
+}
+
+/// Memory is priced by eight floats, whatever the block size.
+const VECTOR: f64 = 8.0;
+/// The fewest floats that the runtime hands to a thread of an element-wise operator.
+const GRAIN: f64 = 32_768.0;
+/// Floats that fit in a core's own cache, beside an output of the same size.
+const NEAR: f64 = 65_536.0;
+
+impl Machine {
+    /// Channels in a block. A target without blocks runs on such a CPU too.
+    pub fn lanes(&self) -> usize {
+        self.block.unwrap_or(8)
+    }
+
+    /// `channels`, padded to whole blocks.
+    pub fn padded(&self, channels: usize) -> usize {
+        channels.next_multiple_of(self.lanes())
+    }
+
+    /// One node that does `work` in `pieces` equal parts, which the cores share.
+    fn spread(&self, work: Work, pieces: f64) -> Work {
+        let (pieces, cores) = (pieces.max(1.0).floor(), self.cores as f64);
+        if cores.min(pieces) <= 1.0 {
+            return work + Unit::Node.times(1.0);
+        }
+        let mut shared = work * ((pieces / cores).ceil() / pieces);
+        // Cores share the path to memory, and each reads what another has written.
+        for unit in [Unit::Stream, Unit::Far, Unit::Weight] {
+            shared.0[unit as usize] *= libm::pow(cores.min(pieces), 0.35);
+        }
+        shared + Unit::Node.times(1.0) + Unit::Fork.times(libm::log2(cores))
+    }
+
+    fn traffic(floats: f64) -> Work {
+        Unit::Stream.times(floats / VECTOR) + Unit::Far.times((floats - NEAR).max(0.0) / VECTOR)
+    }
+
+    /// An operator that reads and writes `floats` once, on all cores.
+    pub fn pass(&self, floats: f64) -> Work {
+        self.spread(Self::traffic(floats), floats / GRAIN)
+    }
+
+    /// An operator that copies `floats` on one core, in runs of `run` floats.
+    pub fn copy(&self, floats: f64, run: f64) -> Work {
+        self.spread(Self::traffic(floats) + Unit::Run.times(floats / run.max(1.0)), 1.0)
+    }
+
+    /// A Concat, which copies each of its `parts` on all cores if that is large enough.
+    pub fn join(&self, floats: f64, parts: usize, run: f64) -> Work {
+        self.spread(Self::traffic(floats) + Unit::Run.times(floats / run.max(1.0)), floats / parts as f64 / GRAIN)
+    }
+
+    /// A ReorderOutput to channels last, which runs on one core.
+    pub fn interleave(&self, floats: f64) -> Work {
+        self.spread(Unit::Interleave.times(floats / VECTOR) + Self::traffic(floats), 1.0)
+    }
+
+    /// `products` MatMuls of a small `rows` by `depth` matrix and `depth` rows of `columns` floats.
+    pub fn combine(&self, products: f64, rows: usize, depth: usize, columns: f64) -> Work {
+        let vectors = products * columns / VECTOR;
+        let work = Unit::Product.times(vectors * (rows * depth) as f64 * VECTOR / self.lanes() as f64)
+            + Self::traffic(products * columns * depth as f64)
+            + Unit::Gemm.times(products);
+        self.spread(work, products * (columns * (rows * depth) as f64 / 65_536.0).max(1.0))
+    }
+
+    /// A Reshape.
+    pub fn view(&self) -> Work {
+        Unit::Node.times(0.4)
+    }
+}

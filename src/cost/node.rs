@@ -1,0 +1,74 @@
+//! The work of a node as it stands in a graph.
+
+use super::{ConvShape, GRAIN, Machine, Unit, VECTOR, Work};
+use crate::ir::{Dim, NodeView, Op};
+use crate::ops::{self, Activation, Conv, Pool};
+
+fn guessed(dims: &[Dim]) -> f64 {
+    dims.iter().map(|dim| dim.guess().max(1) as f64).product()
+}
+
+impl Machine {
+    /// An operator that the model knows nothing special of counts as one pass over its output.
+    pub fn node(&self, node: NodeView) -> Work {
+        let len = node.result().map_or(1.0, |result| result.facts.guessed_len());
+        self.special(node, len).unwrap_or_else(|| self.pass(len))
+    }
+
+    fn special(&self, node: NodeView, len: f64) -> Option<Work> {
+        let (input, output) = (node.shape(0)?, node.result_shape()?);
+        Some(match node.op {
+            _ if ops::is_reshape(&node.op) || node.op == Op::Shape => self.view(),
+            Op::BlockedConv => {
+                let conv = Conv::parse(node)?;
+                self.conv(&ConvShape::of(&conv, input)?) + self.epilogue(len, conv.sum.is_some(), conv.activation)
+            }
+            Op::Conv => self.plain_conv(&ConvShape::of(&Conv::parse(node)?, input)?),
+            Op::ConvTranspose => {
+                // The products are scattered into place one float at a time, on one core.
+                let shape = ConvShape::of(&Conv::parse(node)?, input)?;
+                let products = ConvShape { extents: [ops::Extent::POINT; 2], batch: shape.batch * shape.taps(), ..shape };
+                self.plain_conv(&products) + Unit::Stream.times(products.output_len())
+            }
+            Op::BlockedMaxPool | Op::BlockedAveragePool | Op::MaxPool | Op::AveragePool => {
+                let channels = input[1].size()?;
+                let blocked = self.depthwise(&ConvShape::sliding(&Pool::parse(node)?.window, input, channels, channels, channels)?);
+                blocked * if node.op.is_blocked() { 1.0 } else { 3.0 }
+            }
+            Op::GlobalAveragePool | Op::GlobalMaxPool | Op::BlockedGlobalAveragePool | Op::BlockedGlobalMaxPool | Op::ReduceMean | Op::ReduceMax => {
+                self.pass(guessed(input))
+            }
+            Op::Resize | Op::Upsample => self.copy(len, 8.0),
+            Op::ReorderOutput if node.flag("channels_last") => self.interleave(len),
+            Op::Transpose | Op::DepthToSpace | Op::SpaceToDepth => {
+                let kept = ops::permutation(node).map_or(0, |perm| perm.iter().enumerate().rev().take_while(|(to, from)| to == *from).count());
+                self.copy(len, guessed(&input[input.len() - kept..]).max(8.0))
+            }
+            Op::Concat => self.join(len, node.inputs.len(), guessed(&input[ops::concat_axis(node)?..])),
+            Op::Split => self.copy(guessed(input), guessed(&output[ops::split(node)?.0..])),
+            Op::Slice | Op::Pad | Op::Gather => {
+                let last_changed = input.iter().zip(output).rposition(|(before, after)| before != after).unwrap_or(0);
+                self.copy(len, guessed(output.get(last_changed..)?).max(8.0))
+            }
+            Op::MatMul => {
+                let ([.., rows, depth], [.., columns]) = (input, output) else { return None };
+                let (rows, depth, columns) = (rows.guess().max(1) as usize, depth.guess().max(1) as usize, columns.guess().max(1) as f64);
+                self.combine(len / rows as f64 / columns, rows, depth, columns)
+            }
+            Op::Sigmoid | Op::Tanh | Op::Exp | Op::Erf | Op::Gelu | Op::MicrosoftGelu | Op::QuickGelu => {
+                self.spread(Self::traffic(len) + Unit::Transcendental.times(len / VECTOR), len / GRAIN)
+            }
+            _ => return None,
+        })
+    }
+
+    /// What a Sum and an activation add to a blocked Conv with `len` outputs. Only Relu is free.
+    pub fn epilogue(&self, len: f64, has_sum: bool, activation: Option<Activation>) -> Work {
+        let second_pass = match activation {
+            None | Some(Activation::Relu) => Work::default(),
+            Some(Activation::Sigmoid | Activation::Tanh) => Unit::Stream.times(1.5) + Unit::Transcendental.times(1.0),
+            Some(_) => Unit::Stream.times(1.5),
+        };
+        second_pass * (len / VECTOR / self.cores as f64) + Self::traffic(len) * if has_sum { 0.5 } else { 0.0 }
+    }
+}

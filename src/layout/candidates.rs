@@ -1,0 +1,260 @@
+//! For each node, its blocked form or the reason that it has none.
+
+use std::borrow::Cow;
+
+use super::phases::Phase;
+use crate::ir::{Dim, NodeView, Op, Source, Value, ValueId};
+use crate::ops::{self, Affine, BlockMove, Conv, Pad, Pool, Reduce, Resize, Slice};
+use crate::rewrite::is_quantized;
+use crate::tensor::DType;
+
+/// Wider tensors stay plain. Each blocked one has a table with an entry for every channel.
+const MOST_CHANNELS: usize = 1 << 16;
+/// The most phases that a ConvTranspose or a move between depth and space is split into.
+pub const MOST_PHASES: usize = 256;
+
+pub enum Form {
+    Conv(Conv),
+    Pool(Pool),
+    GlobalPool { is_max: bool, keeps_dims: bool },
+    Upsample(Resize),
+    Affine(Affine),
+    /// With a slope for each channel.
+    PRelu(Vec<f64>),
+    Elementwise,
+    /// Concat, Split or Gather on channels. Each output picks from the channels of all operands, in a row.
+    Select(Vec<Vec<usize>>),
+    Slice(Vec<Slice>),
+    Pad(Pad),
+    /// Concat or Split on another axis.
+    Along(usize),
+    DepthToSpace(BlockMove),
+    SpaceToDepth(BlockMove),
+    FromChannelsLast,
+    ToChannelsLast,
+    Shape,
+}
+
+/// Why a node has no blocked form.
+pub struct Skip {
+    /// A clause about the node, such as "it has three spatial axes".
+    pub cause: Cow<'static, str>,
+    pub remedy: Option<&'static str>,
+}
+
+impl Skip {
+    pub fn new(cause: impl Into<Cow<'static, str>>) -> Self {
+        Self { cause: cause.into(), remedy: None }
+    }
+
+    pub fn with_remedy(cause: &'static str, remedy: &'static str) -> Self {
+        Self { cause: cause.into(), remedy: Some(remedy) }
+    }
+}
+
+fn require(holds: bool, cause: &'static str) -> Result<(), Skip> {
+    if holds { Ok(()) } else { Err(Skip::new(cause)) }
+}
+
+fn needed<T>(found: Option<T>, cause: &'static str) -> Result<T, Skip> {
+    found.ok_or_else(|| Skip::new(cause))
+}
+
+/// The channel count of a value that can be blocked: float32, as `[N, C, H, W]` or `[N, C, W]`.
+pub fn channels(value: &Value) -> Result<usize, Skip> {
+    let shape = needed(value.shape(), "the shape of its data is not known")?;
+    require(value.facts.dtype == Some(DType::F32), "its data is not float32")?;
+    require(matches!(shape.len(), 3 | 4), "its data does not have one or two spatial axes")?;
+    require(!shape.contains(&Dim::Known(0)), "its data is empty")?;
+    let unknown = || Skip::with_remedy("its channel count is not known", "fix the input's sizes with --input-shape");
+    let count = shape[1].size().ok_or_else(unknown)?;
+    require(count <= MOST_CHANNELS, "it has more than 65,536 channels").map(|()| count)
+}
+
+/// What an operand of an element-wise operator is to its result.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Operand {
+    Scalar,
+    /// It has all the channels, and is read blocked.
+    Blocked,
+    /// It has all the channels, and is packed now.
+    Constant,
+    /// It is the same in every channel, and is read plain.
+    Shared,
+}
+
+impl Operand {
+    pub fn of(node: NodeView, index: usize) -> Option<Self> {
+        let (shape, result) = (node.shape(index)?, node.result_shape()?);
+        let own_channels = (shape.len() + 1).checked_sub(result.len()).map_or(&Dim::ONE, |axis| &shape[axis]);
+        match node.constant(index) {
+            _ if node.dtype(index) != Some(DType::F32) && !(node.op == Op::Pow && node.is_scalar(index)) => None,
+            None if shape.len() == result.len() && *own_channels == result[1] => Some(Self::Blocked),
+            _ if node.is_scalar(index) => Some(Self::Scalar),
+            Some(_) if *own_channels == result[1] => Some(Self::Constant),
+            _ => own_channels.is_one().then_some(Self::Shared),
+        }
+    }
+}
+
+impl Form {
+    pub fn of(node: NodeView) -> Result<Self, Skip> {
+        require(!is_quantized(node), "it is in a quantized region, which the runtime fuses itself")?;
+        let form = Self::parse(node)?;
+        let model = node.model();
+        for value in form.reads(node).into_iter().chain(form.writes(node)) {
+            channels(&model[value])?;
+        }
+        Ok(form)
+    }
+
+    fn parse(node: NodeView) -> Result<Self, Skip> {
+        const VARIABLE: &str = "its axes or bounds are not constant";
+        let input_channels = || channels(needed(node.value(0), "it has no input")?);
+        require(node.output(0).is_some(), "its result is not used")?;
+        Ok(match node.op {
+            Op::Conv | Op::ConvTranspose | Op::FusedConv => Self::Conv(convolution(node)?),
+            Op::MaxPool | Op::AveragePool => Self::Pool(pool(node)?),
+            Op::GlobalMaxPool | Op::GlobalAveragePool => {
+                require(node.op == Op::GlobalAveragePool || has_finite_input(node), NON_FINITE)?;
+                Self::GlobalPool { is_max: node.op == Op::GlobalMaxPool, keeps_dims: true }
+            }
+            Op::ReduceMean | Op::ReduceMax => {
+                let (reduce, rank) = needed(Reduce::parse(node).zip(node.rank(0)), VARIABLE)?;
+                require(reduce.axes.iter().copied().eq(2..rank), "it does not reduce exactly the spatial axes")?;
+                require(node.op == Op::ReduceMean || has_finite_input(node), NON_FINITE)?;
+                Self::GlobalPool { is_max: node.op == Op::ReduceMax, keeps_dims: reduce.keeps_dims }
+            }
+            Op::Resize | Op::Upsample => {
+                let resize = needed(Resize::parse(node), "only nearest and linear upsampling by whole factors can be blocked")?;
+                require(resize.linear.is_none() || has_finite_input(node), NON_FINITE)?;
+                Self::Upsample(resize)
+            }
+            Op::Concat => match needed(ops::concat_axis(node), VARIABLE)? {
+                1 => Self::Select(vec![(0..channels(needed(node.result(), VARIABLE)?)?).collect()]),
+                axis => Self::Along(axis),
+            },
+            Op::Split => match needed(ops::split(node).filter(|_| node.outputs.iter().all(Option::is_some)), VARIABLE)? {
+                (1, sizes) => {
+                    let mut all = 0..input_channels()?;
+                    Self::Select(needed(sizes.iter().map(|size| Some(all.by_ref().take(size.size()?).collect())).collect(), VARIABLE)?)
+                }
+                (axis, _) => Self::Along(axis),
+            },
+            Op::Gather => {
+                require(ops::gather_axis(node) == Some(1) && node.rank(1) == Some(1), "it does not pick a list of channels")?;
+                let count = input_channels()?;
+                Self::Select(vec![needed(node.numbers(1).and_then(|picks| picks.into_iter().map(|pick| ops::axis(pick, count)).collect()), VARIABLE)?])
+            }
+            Op::Slice => Self::Slice(needed(Slice::parse(node).filter(|slices| slices.iter().all(|slice| slice.bounds().is_some())), VARIABLE)?),
+            Op::Pad => {
+                let pad = needed(Pad::parse(node).filter(|pad| pad.value.is_some()), VARIABLE)?;
+                require(pad.pads.get(1) == Some(&(0, 0)), "it pads the channels")?;
+                require(pad.mode != "wrap", "it wraps around")?;
+                Self::Pad(pad)
+            }
+            Op::DepthToSpace | Op::SpaceToDepth => {
+                let block = needed(BlockMove::parse(node).filter(|block| block.size * block.size <= MOST_PHASES), "its block is too large")?;
+                if node.op == Op::DepthToSpace { Self::DepthToSpace(block) } else { Self::SpaceToDepth(block) }
+            }
+            Op::Transpose => match needed(ops::permutation(node), VARIABLE)?[..] {
+                [0, 2, 3, 1] => Self::ToChannelsLast,
+                [0, 2, 1] if node.source(0).is_some_and(|source| source.op != Op::Transpose && leads_from_conv(source)) => Self::ToChannelsLast,
+                [0, 3, 1, 2] | [0, 2, 1] => {
+                    require(channels(needed(node.result(), VARIABLE)?)?.is_multiple_of(4), "its channel count is not a multiple of 4")?;
+                    Self::FromChannelsLast
+                }
+                _ => return Err(Skip::new("it does not just move the channels to the end or back")),
+            },
+            Op::Shape => {
+                needed(node.result().and_then(|result| result.facts.contents.as_ref()), VARIABLE)?;
+                Self::Shape
+            }
+            _ => elementwise(node)?,
+        })
+    }
+
+    /// Whether it is a convolution that can read its few input channels plain.
+    pub fn is_stem(&self, block: usize) -> bool {
+        matches!(self, Self::Conv(conv) if conv.is_dense() && conv.inputs < block)
+    }
+
+    /// The inputs that the blocked form reads blocked.
+    pub fn reads(&self, node: NodeView) -> Vec<ValueId> {
+        match self {
+            Self::FromChannelsLast => Vec::new(),
+            Self::Affine(affine) => vec![affine.input],
+            Self::Elementwise => (0..ops::operand_count(node)).filter(|&index| Operand::of(node, index) == Some(Operand::Blocked)).filter_map(|index| node.input(index)).collect(),
+            Self::PRelu(_) => node.input(0).into_iter().collect(),
+            _ => node.present_inputs().take(ops::operand_count(node)).collect(),
+        }
+    }
+
+    /// The outputs that it gives blocked.
+    pub fn writes(&self, node: NodeView) -> Vec<ValueId> {
+        match self {
+            Self::ToChannelsLast | Self::Shape | Self::GlobalPool { keeps_dims: false, .. } => Vec::new(),
+            _ => node.present_outputs().collect(),
+        }
+    }
+}
+
+const NON_FINITE: &str = "its input may hold NaN or infinity, which the blocked form would treat differently";
+
+fn has_finite_input(node: NodeView) -> bool {
+    node.value(0).is_some_and(Value::is_finite)
+}
+
+/// A 1-D Transpose is its own inverse, so its direction shows only in where its data comes from.
+fn leads_from_conv(node: NodeView) -> bool {
+    let chain = std::iter::successors(Some(node), |node| node.source(0).filter(|_| ops::is_elementwise(&node.op)));
+    chain.take(8).any(|node| matches!(node.op, Op::Conv | Op::ConvTranspose))
+}
+
+fn convolution(node: NodeView) -> Result<Conv, Skip> {
+    for parameter in (1..3).filter_map(|index| node.value(index)) {
+        match parameter.source {
+            Source::Constant(_) => {}
+            Source::Default(..) => return Err(Skip::with_remedy("callers may override its weights", "pass --freeze-initializers")),
+            Source::Sparse(..) => return Err(Skip::new("its weights are sparse")),
+            Source::Input(_) | Source::Node(_) => return Err(Skip::new("its weights are not constant")),
+        }
+    }
+    require(node.dtype(1) == Some(DType::F32), "its weights are not float32")?;
+    let (conv, ..) = needed(Conv::with_constants(node), "its attributes are not valid, or leave its padding to the runtime")?;
+    require(node.model()[conv.weight].is_finite(), "a weight is NaN or infinite")?;
+    require(conv.window.is_explicit() || !conv.window.is_dilated(), "the blocked kernel cannot work out SAME padding with a dilation")?;
+    if conv.is_transposed() && conv.window.extents.len() <= 2 {
+        require(conv.window.extents.iter().map(|extent| extent.stride).product::<usize>() <= MOST_PHASES, "its stride is too large")?;
+        let phases = needed(Phase::of_transposed(&conv), "its kernel is too large")?;
+        require(has_finite_input(node) || phases.iter().flatten().all(Phase::is_full), NON_FINITE)?;
+    }
+    Ok(conv)
+}
+
+fn pool(node: NodeView) -> Result<Pool, Skip> {
+    let pool = needed(Pool::parse(node), "releases of the runtime disagree on its padding")?;
+    require(node.present_outputs().count() == 1, "it also gives indices")?;
+    let is_disputed = pool.rounds_up && (pool.counts_padding || pool.window.is_dilated() || pool.may_overshoot());
+    require(!is_disputed, "the blocked pool rounds up differently with these attributes")?;
+    require(!(pool.counts_padding && !pool.window.is_explicit()), "releases of the runtime disagree on its padding")?;
+    require(!pool.is_max || has_finite_input(node), NON_FINITE).map(|()| pool)
+}
+
+fn elementwise(node: NodeView) -> Result<Form, Skip> {
+    let affine = Affine::parse(node).filter(|affine| node.op == Op::BatchNormalization || affine.scales().len().max(affine.shifts().len()) > 1);
+    if let Some(affine) = affine {
+        return Ok(Form::Affine(affine));
+    }
+    if !ops::is_elementwise(&node.op) || node.present_outputs().count() > 1 {
+        return Err(Skip::new(format!("{} has no blocked form", node.op)));
+    }
+    channels(needed(node.result(), "its result is not used")?)?;
+    let slopes = node.of(Op::PRelu).filter(|_| has_finite_input(node)).and_then(|_| Affine::per_channel(node, 0, 1, 1));
+    if let Some(slopes) = slopes.filter(|slopes| slopes.iter().all(|slope| slope.abs() < 16.0)) {
+        return Ok(Form::PRelu(slopes));
+    }
+    let operands: Option<Vec<Operand>> = (0..ops::operand_count(node)).map(|index| Operand::of(node, index)).collect();
+    let operands = needed(operands, "an operand is not float32, or has a lower rank")?;
+    require(operands.contains(&Operand::Blocked), "no operand has all the channels").map(|()| Form::Elementwise)
+}

@@ -1,0 +1,122 @@
+//! What each node costs plain and blocked, and what a reorder costs.
+
+use super::candidates::{Form, Operand};
+use crate::cost::{ConvShape, Unit, Work};
+use crate::ir::{NodeView, Value};
+use crate::ops::{self, Conv};
+use crate::target::Machine;
+
+/// The elements of `value` with its channels padded.
+fn padded_len(machine: &Machine, value: &Value) -> f64 {
+    let channels = value.shape().and_then(|shape| shape.get(1)?.size()).unwrap_or(1).max(1);
+    value.facts.guessed_len() * machine.padded(channels) as f64 / channels as f64
+}
+
+pub fn reorder(machine: &Machine, value: &Value) -> Work {
+    let len = padded_len(machine, value);
+    let needs_pad = value.shape().and_then(|shape| shape.get(1)?.size()).is_some_and(|channels| channels % 4 != 0);
+    machine.pass(len) * if needs_pad { 1.6 } else { 1.2 }
+}
+
+/// How a grouped convolution that is not depthwise gets to kernels that the runtime has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Grouping {
+    /// This many neighbouring groups become one, with zero weights between them.
+    Merged(usize),
+    /// Each group is a convolution of its own.
+    Separate,
+    /// Groups of one input: a depthwise convolution for each of a group's outputs.
+    Multiplier,
+}
+
+impl Grouping {
+    /// The cheapest legal one, and its cost.
+    pub fn best(machine: &Machine, shape: &ConvShape, is_finite: bool) -> (Self, Work) {
+        let (group, inputs, outputs) = (shape.group, shape.inputs / shape.group, shape.outputs / shape.group);
+        let is_aligned = |count: usize| [inputs, outputs].iter().all(|size| (size * count).is_multiple_of(machine.lanes()));
+        let merges = (1..=group).filter(|&count| group.is_multiple_of(count) && (count == group || is_aligned(count)) && (count == 1 || is_finite));
+        // The zeros are stored, so their number is kept in proportion.
+        let merges = merges.filter(|&count| count * inputs <= 4 * machine.lanes().max(inputs) || (count == group && shape.inputs <= 128));
+        let mut options: Vec<(Self, Work)> = merges.map(|count| (Self::Merged(count), machine.conv(&ConvShape { group: group / count, ..*shape }))).collect();
+        let one_group = ConvShape { inputs: machine.padded(inputs) + machine.lanes(), outputs, group: 1, ..*shape };
+        let copies = machine.pass(shape.pixels() * one_group.inputs as f64) + machine.pass(shape.pixels() * machine.padded(outputs) as f64);
+        options.push((Self::Separate, (machine.conv(&one_group) + copies) * group as f64 * if is_finite { 1.0 } else { 2.0 }));
+        if inputs == 1 {
+            options.push((Self::Multiplier, machine.depthwise(&ConvShape { outputs: group, ..*shape }) * outputs as f64));
+        }
+        options.into_iter().min_by(|a, b| a.1.nanoseconds().total_cmp(&b.1.nanoseconds())).expect("groups can always be separated")
+    }
+}
+
+/// Whether the runtime blocks this convolution itself when it loads the model, inside a pair of reorders.
+fn runtime_blocks(machine: &Machine, conv: &Conv) -> bool {
+    let fits = match conv.group {
+        1 => conv.inputs < machine.lanes() || conv.inputs.is_multiple_of(4),
+        _ if conv.is_depthwise() => conv.inputs.is_multiple_of(4),
+        group => [conv.inputs, conv.outputs].iter().all(|channels| (channels / group).is_multiple_of(machine.lanes())),
+    };
+    fits && !conv.is_transposed() && conv.window.extents.len() == 2
+}
+
+fn convolution(machine: &Machine, node: NodeView, conv: &Conv) -> Option<[Work; 2]> {
+    let (input, result) = (node.value(0)?, node.result()?);
+    let shape = ConvShape::of(conv, input.shape()?)?;
+    let mut blocked = match conv.group {
+        _ if conv.is_depthwise() => machine.depthwise(&shape),
+        1 if conv.is_transposed() => machine.conv(&ConvShape { inputs: machine.padded(conv.inputs), ..shape }),
+        1 => machine.conv(&shape),
+        _ => Grouping::best(machine, &shape, input.is_finite()).1,
+    };
+    if conv.is_transposed() && conv.window.is_strided() {
+        let len = padded_len(machine, result);
+        blocked = blocked + machine.interleave(len) + machine.pass(len) * conv.window.extents.len() as f64;
+    }
+    let plain = if runtime_blocks(machine, conv) { blocked + reorder(machine, input) + reorder(machine, result) + machine.view() } else { machine.node(node) };
+    Some([plain, blocked])
+}
+
+impl Form {
+    /// The work of `node` as it is, and in this form.
+    pub fn costs(&self, machine: &Machine, node: NodeView) -> [Work; 2] {
+        let plain = machine.node(node);
+        let len = node.result().map_or(0.0, |result| result.facts.guessed_len());
+        let widest = self.reads(node).into_iter().chain(self.writes(node)).map(|value| &node.model()[value]);
+        let padding = widest.map(|value| padded_len(machine, value) / value.facts.guessed_len()).fold(1.0, f64::max);
+        let padded = len * padding;
+        let views = machine.view() * 2.0;
+        let blocked = match self {
+            Self::Conv(conv) => return convolution(machine, node, conv).unwrap_or([plain; 2]),
+            Self::Pool(_) => plain * (padding / 3.0),
+            Self::GlobalPool { .. } => plain * padding * 0.9,
+            Self::Upsample(_) => machine.pass(padded),
+            Self::Affine(_) => return [machine.copy(len, 64.0), machine.pass(padded)],
+            Self::PRelu(_) => return [machine.copy(len, 64.0) * 1.5, machine.pass(padded) * 2.0],
+            Self::Elementwise if is_uniform(node) => plain * padding,
+            Self::Elementwise => return [machine.copy(len, 64.0), broadcasting(machine, node, padded)],
+            // Readers absorb most of these.
+            Self::Select(_) => plain * 0.7,
+            Self::Slice(slices) if slices.iter().all(|slice| slice.axis == 1) => plain * 0.7,
+            Self::Slice(_) | Self::Pad(_) | Self::Along(_) => plain * padding + views,
+            Self::DepthToSpace(_) | Self::SpaceToDepth(_) => machine.interleave(padded) + machine.pass(padded) + views,
+            Self::FromChannelsLast => machine.pass(padded),
+            Self::ToChannelsLast => machine.interleave(len),
+            Self::Shape => plain,
+        };
+        [plain, blocked]
+    }
+}
+
+/// Whether all operands of an element-wise node are scalars or have the result's shape.
+pub fn is_uniform(node: NodeView) -> bool {
+    (0..ops::operand_count(node)).all(|index| match Operand::of(node, index) {
+        Some(Operand::Scalar) => true,
+        Some(Operand::Blocked | Operand::Constant) => node.shape(index) == node.result_shape(),
+        _ => false,
+    })
+}
+
+fn broadcasting(machine: &Machine, node: NodeView, len: f64) -> Work {
+    let repeats_blocks = |index| Operand::of(node, index) == Some(Operand::Constant) && node.shape(index).and_then(<[_]>::last).is_some_and(|width| width.is_one());
+    let short_runs = if (0..node.inputs.len()).any(repeats_blocks) { len / machine.lanes() as f64 } else { 0.0 };
+    machine.pass(len) * 1.2 + machine.view() * 3.0 + Unit::Run.times(short_runs)
+}

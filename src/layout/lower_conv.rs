@@ -1,0 +1,201 @@
+//! Lowering convolutions. Filters absorb the channel maps of their inputs, and can give their outputs any map.
+
+use super::channels::{Blocked, Part, lanes_of};
+use super::costs::Grouping;
+use super::lower::{Lowering, lifted};
+use super::phases::{Phase, polyphase};
+use crate::cost::{ConvShape, Unit, Work};
+use crate::ir::{Dim, NodeView, ValueId};
+use crate::ops::{self, Conv, Extent, Window};
+use crate::tensor::{FilterKind, Lanes, Tensor};
+
+/// A source's identity and shape, and the lanes of its outputs and inputs.
+pub type FilterKey = (usize, Vec<usize>, Lanes, Lanes, FilterKind);
+
+/// A 2-D convolution in logical channels.
+#[derive(Clone)]
+pub struct Layer {
+    /// OIHW.
+    weight: Tensor,
+    bias: Vec<f64>,
+    window: Window,
+    /// Of a ConvTranspose, with the size of its output.
+    phases: Option<([Vec<Phase>; 2], Vec<Dim>)>,
+}
+
+impl Layer {
+    fn of(node: NodeView) -> Option<Self> {
+        let (conv, weight, bias) = Conv::with_constants(node)?;
+        let (window, depth) = (conv.window.as_2d(), conv.inputs / conv.group);
+        let dims = [vec![conv.outputs, depth], window.kernel()].concat();
+        if !conv.is_transposed() {
+            return Some(Self { weight: weight.reshaped(dims), bias, window, phases: None });
+        }
+        let by_group = weight.reshaped(vec![conv.group, depth, conv.outputs / conv.group, window.taps()]);
+        let phases = Some((Phase::of_transposed(&conv)?, lifted(node.result_shape()?)[2..].to_vec()));
+        Some(Self { weight: by_group.transposed(&[0, 2, 1, 3]).reshaped(dims), bias, window, phases })
+    }
+
+    /// `x * scale + shift` for each channel, as a depthwise layer.
+    pub fn per_channel(channels: usize, scale: impl Fn(usize) -> f64, shift: impl Fn(usize) -> f64) -> Self {
+        let scales: Vec<f32> = (0..channels).map(|channel| scale(channel) as f32).collect();
+        let weight = Tensor::from_f32(vec![channels, 1, 1, 1], &scales);
+        Self { weight, bias: (0..channels).map(shift).collect(), window: Window::point(), phases: None }
+    }
+
+    /// With every `count` of its `group` groups made one, by zero weights between them.
+    fn merged(&self, group: usize, count: usize) -> Self {
+        if count == 1 {
+            return self.clone();
+        }
+        let (source, mut dims) = (self.weight.clone(), self.weight.dims().to_vec());
+        let (outputs, row_len) = (dims[0] / group, dims[1..].iter().product::<usize>());
+        dims[1] *= count;
+        let weight = Tensor::from_rows(dims, vec![source.clone()], move |output, row| {
+            row.fill(0.0);
+            source.read_f32(output * row_len, &mut row[output / outputs % count * row_len..][..row_len]);
+        });
+        Self { weight, ..self.clone() }
+    }
+}
+
+impl<'m> Lowering<'m> {
+    pub fn convolution(&mut self, node: NodeView<'m>, conv: &Conv) -> Option<Blocked> {
+        let in_order = lanes_of(0..conv.outputs, self.block);
+        if conv.group == 1 {
+            return Some(Blocked::new(vec![Part::new(self.dense_node(node, &in_order)?, in_order)]));
+        }
+        let layer = Layer::of(node)?;
+        if conv.is_depthwise() {
+            return self.each_part(conv.input, |this, part| this.depthwise(&layer, part.value, &part.lanes));
+        }
+        let (inputs, outputs) = (conv.inputs / conv.group, conv.outputs / conv.group);
+        let shape = ConvShape::of(conv, node.shape(0)?)?;
+        let mut parts = Vec::new();
+        match Grouping::best(&self.context.machine, &shape, node.value(0)?.is_finite()).0 {
+            Grouping::Merged(count) if count == conv.group => {
+                let input = self.read(conv.input)?;
+                parts.push(Part::new(self.dense(&layer.merged(count, count), input, &in_order)?, in_order));
+            }
+            Grouping::Merged(count) => {
+                let input = self.conform(conv.input, &lanes_of(0..conv.inputs, self.block))?;
+                let (layer, columns) = (layer.merged(conv.group, count), lanes_of(0..inputs * count, self.block));
+                let grouped = self.prepare(&layer, input, &in_order, columns, FilterKind::OihwBiBo, conv.group / count)?;
+                parts.push(Part::new(self.emit(&layer, &grouped)?, in_order));
+            }
+            Grouping::Separate => {
+                let input = self.read(conv.input)?;
+                let places = input.places();
+                for group in 0..conv.group {
+                    let own = Blocked::select(&places, &(group * inputs..(group + 1) * inputs).collect::<Vec<_>>());
+                    let lanes = lanes_of(group * outputs..(group + 1) * outputs, self.block);
+                    parts.push(Part::new(self.dense(&layer, own, &lanes)?, lanes));
+                }
+            }
+            Grouping::Multiplier => {
+                for part in self.read_parts(conv.input)? {
+                    for copy in 0..outputs as u32 {
+                        let lanes: Lanes = part.lanes.iter().map(|lane| lane.map(|input| input * outputs as u32 + copy)).collect();
+                        parts.push(Part::new(self.depthwise(&layer, part.value, &lanes)?, lanes));
+                    }
+                }
+            }
+        }
+        Some(Blocked::new(parts))
+    }
+
+    /// A convolution without groups, with its outputs in `lanes`.
+    pub fn dense_node(&mut self, node: NodeView<'m>, lanes: &Lanes) -> Option<ValueId> {
+        let (layer, input) = (Layer::of(node)?, node.input(0)?);
+        if layer.weight.dims()[1] < self.block && layer.phases.is_none() && !self.comes_blocked(input) {
+            return self.stem(node, layer, lanes);
+        }
+        let input = self.read(input)?;
+        self.dense(&layer, input, lanes)
+    }
+
+    /// With fewer channels than a block, the kernel reads plain input.
+    fn stem(&mut self, node: NodeView, mut layer: Layer, lanes: &Lanes) -> Option<ValueId> {
+        let is_channels_last = |source: &NodeView| ops::permutation(*source).is_some_and(|perm| perm == [0, 3, 1, 2]);
+        let (width, channels) = (layer.window.extents[1], layer.weight.dims()[1]);
+        let input = match node.private_source(0).filter(is_channels_last) {
+            // Channels last is one channel of wider rows, so no Transpose is needed.
+            Some(source) if layer.window.is_explicit() && width.dilation == 1 => {
+                let [kernel, stride, before, after] = [width.kernel, width.stride, width.before, width.after].map(|size| size * channels);
+                layer.window.extents[1] = Extent { kernel, stride, dilation: 1, before, after };
+                layer.weight = layer.weight.transposed(&[0, 2, 3, 1]).reshaped([vec![layer.bias.len(), 1], layer.window.kernel()].concat());
+                let (image, shape) = (self.plain(source.input(0)?), source.result_shape()?);
+                self.builder.reshape(image, &[shape[0].clone(), Dim::ONE, shape[2].clone(), &shape[3] * channels as i64], &[])?
+            }
+            _ => self.plain_2d(node.input(0)?),
+        };
+        let conv = self.prepare(&layer, input, lanes, lanes_of(0..layer.weight.dims()[1], 1), FilterKind::OihwBo, 1)?;
+        Some(self.builder.conv(&conv))
+    }
+
+    /// One convolution for each part of `input`, chained through Sum, or one for all if joining them is cheaper.
+    fn dense(&mut self, layer: &Layer, input: Blocked, lanes: &Lanes) -> Option<ValueId> {
+        let mut input = self.reusing_joins(input);
+        // A zero weight does not hide a NaN or an infinity.
+        let is_safe = |part: &Part| !part.has_holes() || part.has_zero_holes || self.builder.value(part.value).is_finite();
+        if !input.parts.iter().all(is_safe) {
+            let cause = "lanes that it does not read may hold NaN or infinity";
+            input = Blocked::new(vec![self.round_trip(&input, &lanes_of(0..input.channels, self.block), cause)?]);
+        }
+        let shape = ConvShape::sliding(&layer.window, &self.builder.shape(input.parts[0].value)?, 0, lanes.len(), 1)?;
+        let machine = &self.context.machine;
+        let reading = |inputs: usize| machine.conv(&ConvShape { inputs, ..shape });
+        let input_len = |lanes: usize| shape.pixels() * (lanes * shape.extents[0].stride * shape.extents[1].stride) as f64;
+        let trimming = |part: &Part| match part.live(self.block).len() {
+            live if live < part.lanes.len() => machine.copy(input_len(live), f64::INFINITY),
+            _ => Work::default(),
+        };
+        let options = |part: &Part| [reading(part.lanes.len()), trimming(part) + reading(part.live(self.block).len())].map(Work::nanoseconds);
+        let trims: Vec<bool> = input.parts.iter().map(options).map(|[whole, trimmed]| trimmed < whole).collect();
+        // Each link of a chain reads its partial sums back from farther away than a kernel's own pass does.
+        let links = Unit::Stream.times((input.parts.len() - 1) as f64 * shape.output_len() / 8.0 / machine.cores as f64);
+        let chained = input.parts.iter().map(options).map(|[whole, trimmed]| whole.min(trimmed)).sum::<f64>() + links.nanoseconds();
+        let live: usize = input.parts.iter().map(|part| part.live(self.block).len()).sum();
+        let joined = input.parts.iter().map(trimming).sum::<Work>() + machine.join(input_len(live), input.parts.len(), f64::INFINITY) + reading(live);
+        // Larger kernels are left whole for Winograd, and phases cannot take a Sum.
+        let can_chain = layer.window.taps() == 1 && layer.phases.is_none();
+        let parts = match input.parts.len() {
+            2.. if !can_chain || (self.context.options.cost_model && joined.nanoseconds() < chained) => vec![self.join(&input)?],
+            _ => input.parts.iter().zip(trims).map(|(part, trim)| if trim { self.trim(part) } else { Some(part.clone()) }).collect::<Option<_>>()?,
+        };
+        let mut sum = None;
+        for part in parts {
+            let conv = self.prepare(layer, part.value, lanes, part.lanes, FilterKind::OihwBiBo, 1)?;
+            sum = Some(self.emit(layer, &Conv { sum, bias: conv.bias.filter(|_| sum.is_none()), ..conv })?);
+        }
+        sum
+    }
+
+    /// Each lane of `input` through the row of the filter that `lanes` names.
+    pub fn depthwise(&mut self, layer: &Layer, input: ValueId, lanes: &Lanes) -> Option<ValueId> {
+        let conv = self.prepare(layer, input, lanes, lanes_of(0..1, 1), FilterKind::OihwBo, lanes.len())?;
+        self.emit(layer, &conv)
+    }
+
+    /// The `channels` of a finite `part` in other lanes, through a 1x1 filter of ones and zeros.
+    pub fn pick_lanes(&mut self, part: &Part, channels: usize, lanes: &Lanes) -> Option<ValueId> {
+        let identity = Layer::per_channel(channels, |_| 1.0, |_| 0.0).merged(channels, channels);
+        self.dense(&identity, Blocked::new(vec![part.clone()]), lanes)
+    }
+
+    fn prepare(&mut self, layer: &Layer, input: ValueId, outputs: &Lanes, inputs: Lanes, kind: FilterKind, group: usize) -> Option<Conv> {
+        // The filter keeps its source alive, so the identity in its key is not reused.
+        let key = (layer.weight.identity(), layer.weight.dims().to_vec(), outputs.clone(), inputs.clone(), kind);
+        let pack = || self.builder.constant("weight", layer.weight.blocked_filter(outputs.clone(), inputs, kind, self.block));
+        let weight = *self.filters.entry(key).or_insert_with(pack);
+        let bias = self.builder.bias(outputs.iter().map(|lane| lane.map_or(0.0, |output| layer.bias[output as usize])).collect());
+        Some(Conv { bias, ..self.builder.blocked_conv(input, weight, layer.window.clone(), group)? })
+    }
+
+    fn emit(&mut self, layer: &Layer, conv: &Conv) -> Option<ValueId> {
+        match &layer.phases {
+            Some((phases, size)) => polyphase(&mut self.builder, conv, phases, size),
+            None => Some(self.builder.conv(conv)),
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! Standard and blocked operators on the real storage of a blocked tensor, `[N, C/B, H, W, B]`.
+
+use crate::ir::{Attribute, Dim, Op, ValueId};
+use crate::ops::{Conv, Extent, Window};
+use crate::rewrite::Builder;
+
+impl Builder<'_> {
+    pub fn block(&self) -> usize {
+        self.model().block.expect("only a blocked target builds blocked operators")
+    }
+
+    /// The declared shape of a blocked tensor, with its channels as a number.
+    pub fn blocked_shape(&self, value: ValueId) -> Option<(Dim, usize, Dim, Dim)> {
+        let [batch, channels, height, width] = self.value(value).shape()? else { return None };
+        Some((batch.clone(), channels.size()?, height.clone(), width.clone()))
+    }
+
+    /// A blocked tensor in the shape that it is stored in.
+    pub fn storage(&mut self, value: ValueId) -> Option<ValueId> {
+        let (batch, channels, height, width) = self.blocked_shape(value)?;
+        self.reshape(value, &[batch, (channels / self.block()).into(), height, width, self.block().into()], &[])
+    }
+
+    /// Undoes [`storage`](Self::storage).
+    pub fn declared(&mut self, storage: ValueId) -> Option<ValueId> {
+        let [batch, blocks, height, width, lanes] = &self.shape(storage)?[..] else { return None };
+        self.reshape(storage, &[batch.clone(), blocks * lanes, height.clone(), width.clone()], &[])
+    }
+
+    /// The top left of a blocked tensor. Dynamic sizes are read from `sources`.
+    pub fn crop_blocked(&mut self, value: ValueId, size: &[Dim], sources: &[ValueId]) -> Option<ValueId> {
+        if self.shape(value)?[2..] == *size {
+            return Some(value);
+        }
+        let storage = self.storage(value)?;
+        let mut target = self.shape(storage)?;
+        target[2..4].clone_from_slice(size);
+        let cropped = self.crop(storage, &target, sources)?;
+        self.declared(cropped)
+    }
+
+    /// A blocked convolution of `input` with a packed filter, as yet without bias, Sum or activation.
+    pub fn blocked_conv(&self, input: ValueId, weight: ValueId, window: Window, group: usize) -> Option<Conv> {
+        let (inputs, outputs) = (self.shape(input)?.get(1)?.size()?, self.shape(weight)?.first()?.size()?);
+        let output_padding = Vec::new();
+        Some(Conv { op: Op::BlockedConv, input, weight, bias: None, sum: None, activation: None, window, output_padding, group, inputs, outputs })
+    }
+
+    /// The depthwise convolution that applies the same `taps` to every channel.
+    pub fn stencil(&mut self, input: ValueId, extents: [Extent; 2], taps: &[f64]) -> Option<Conv> {
+        let (channels, block) = (self.blocked_shape(input)?.1, self.block());
+        let weights = (0..channels / block).flat_map(|_| taps.iter().flat_map(|&tap| std::iter::repeat_n(tap, block)));
+        let weight = self.floats("stencil", vec![channels, 1, extents[0].kernel, extents[1].kernel], weights);
+        self.blocked_conv(input, weight, Window::new(extents), channels)
+    }
+
+    /// `stack` holds, for each image, `count` blocked tensors of shape `phase` one after another. This gives the one
+    /// whose columns take turns among them. A ReorderOutput to channels last does that four times as fast as a
+    /// Transpose. Dynamic sizes are read from `source`.
+    pub fn interleave_columns(&mut self, stack: ValueId, count: usize, phase: &[Dim], source: ValueId) -> Option<ValueId> {
+        let ([batch, channels, height, width], block) = (phase, self.block()) else { return None };
+        let rows = &channels.div_floor(block as i64) * height;
+        let stack = self.reshape(stack, &[batch.clone(), (count * block).into(), rows, width.clone()], &[source])?;
+        let attributes = vec![Attribute::new("channels", count * block), Attribute::new("channels_last", 1_i64)];
+        let interleaved = if count == 1 { stack } else { self.op_with(Op::ReorderOutput, &[stack], attributes) };
+        self.reshape(interleaved, &[batch.clone(), channels.clone(), height.clone(), width * count as i64], &[source])
+    }
+
+    /// The blocked tensor whose rows take turns among `phases`.
+    pub fn interleave_rows(&mut self, phases: &[ValueId]) -> Option<ValueId> {
+        if let [only] = phases {
+            return Some(*only);
+        }
+        let (batch, channels, height, width) = self.blocked_shape(phases[0])?;
+        let stored: Vec<ValueId> = phases.iter().map(|&phase| self.storage(phase)).collect::<Option<_>>()?;
+        let joined = self.concat(&stored, 3);
+        self.reshape(joined, &[batch, channels.into(), &height * phases.len() as i64, width], &[phases[0]])
+    }
+}

@@ -1,0 +1,60 @@
+//! Two convolutions with nothing between them, one of them pointwise, are one whose filter is the product of theirs.
+
+use std::sync::OnceLock;
+
+use crate::ir::{NodeView, Op};
+use crate::ops::Conv;
+use crate::rewrite::{Builder, Context, Patch};
+use crate::tensor::Tensor;
+
+/// The most multiply-adds to spend on one merged filter.
+const LARGEST_PRODUCT: f64 = 1e9;
+
+pub fn rule(context: &Context, node: NodeView) -> Option<Patch> {
+    let source = node.of(Op::Conv)?.private_source(0)?.of(Op::Conv)?;
+    let ((first, inner, inner_bias), (second, outer, mut bias)) = (Conv::with_constants(source)?, Conv::with_constants(node)?);
+    // The second's padding would not hold the first's bias.
+    let hides_bias = second.window.is_padded() && first.bias.is_some();
+    let window = match (first.window.is_point(), second.window.is_point()) {
+        (_, true) => first.window.clone(),
+        (true, _) if !hides_bias => second.window.clone(),
+        _ => return None,
+    };
+    let dims = [vec![second.outputs, first.inputs], window.kernel()].concat();
+    let len = dims.iter().map(|&size| size as f64).product::<f64>();
+    let is_affordable = len * first.outputs as f64 <= LARGEST_PRODUCT && context.may_grow((inner.len() + outer.len()) as f64, len);
+    if !first.is_dense() || !second.is_dense() || !is_affordable || !node.result()?.is_finite() {
+        return None;
+    }
+    let mut builder = Builder::at(node);
+    let weight = builder.constant("weight", product(inner, outer, dims));
+    let merged = Conv { input: first.input, inputs: first.inputs, weight, window, ..second.clone() };
+    builder.conv(&merged);
+    if !context.pays(context.cost([source, node]), context.cost(builder.nodes())) {
+        return None;
+    }
+    for (output, bias) in bias.iter_mut().enumerate().filter(|_| first.bias.is_some()) {
+        *bias += outer.row(output).iter().enumerate().map(|(at, &weight)| f64::from(weight) * inner_bias[at / second.window.taps()]).sum::<f64>();
+    }
+    let weight = builder.value(weight).constant()?.clone();
+    let mut builder = Builder::at(node);
+    let result = builder.conv_with(&merged, weight, bias);
+    builder.replacing(node, result)
+}
+
+/// `outer` after `inner`, where at least one has a single tap.
+fn product(inner: &Tensor, outer: &Tensor, dims: Vec<usize>) -> Tensor {
+    let (sources, inner, outer, whole) = (vec![inner.clone(), outer.clone()], inner.clone(), outer.clone(), OnceLock::new());
+    Tensor::from_rows(dims, sources, move |output, row| {
+        let rows: &Vec<Vec<f32>> = whole.get_or_init(|| (0..inner.dims()[0]).map(|middle| inner.row(middle)).collect());
+        let (factors, inner_len) = (outer.row(output), rows[0].len());
+        let taps = factors.len() / rows.len();
+        for tap in 0..taps {
+            let mut sums = vec![0.0; inner_len];
+            for (weights, &factor) in rows.iter().zip(factors[tap..].iter().step_by(taps)) {
+                sums.iter_mut().zip(weights).for_each(|(sum, &weight)| *sum += f64::from(factor) * f64::from(weight));
+            }
+            row[tap..].iter_mut().step_by(taps).zip(sums).for_each(|(weight, sum)| *weight = sum as f32);
+        }
+    })
+}

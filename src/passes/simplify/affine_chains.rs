@@ -1,0 +1,64 @@
+//! Constant scales and shifts in a row are one, and they move up to the convolution that can absorb them.
+
+use crate::ir::{NodeView, Op};
+use crate::ops::{Activation, Affine, Conv, Pool};
+use crate::rewrite::{Builder, Context, Patch};
+
+/// How many operators a scale may pass on its way to a convolution.
+const FARTHEST: usize = 4;
+
+pub fn rule(_: &Context, node: NodeView) -> Option<Patch> {
+    // Elsewhere the runtime's own fusions look for these operators as they are.
+    let affine = Affine::parse(node).filter(|affine| is_feature_map(node, affine))?;
+    let source = node.model().producer(affine.input).filter(|source| source.sole_reader().is_some())?;
+    let mut builder = Builder::at(node);
+    let result = match Affine::parse(source) {
+        Some(first) => builder.affine(&rounded(first.then(&affine)?)?)?,
+        None => {
+            (leads_to_conv(source, &affine, FARTHEST)).then_some(())?;
+            let moved = Affine::new(source.input(0)?, affine.scales().to_vec(), affine.shifts().to_vec())?;
+            let input = builder.affine(&moved)?;
+            builder.move_to(source);
+            match Activation::parse(source) {
+                Some(Activation::Clip { low, high }) => {
+                    let (scale, shift) = affine.uniform()?;
+                    let [low, high] = [low, high].map(|bound| ((f64::from(bound) * scale + shift) as f32).clamp(f32::MIN, f32::MAX));
+                    builder.activation(input, Activation::Clip { low, high })
+                }
+                _ => builder.copy(&[input]),
+            }
+        }
+    };
+    builder.replacing(node, result)
+}
+
+fn is_feature_map(node: NodeView, affine: &Affine) -> bool {
+    let is_conv = |op: &Op| matches!(op, Op::Conv | Op::ConvTranspose);
+    let model = node.model();
+    model[affine.input].shape().is_some_and(|shape| shape.len() == 4 && shape[1].known().is_some())
+        || node.result().is_some_and(|result| result.readers().take(8).any(|reader| is_conv(&model[reader].op)))
+        || model.producer(affine.input).is_some_and(|source| source.source(0).is_some_and(|first| is_conv(&first.op)))
+}
+
+/// A product such as `6 * float32(1/6)` is 1 to within the rounding of its factors.
+fn rounded(affine: Affine) -> Option<Affine> {
+    let scales = affine.scales().iter().map(|&scale| if (scale - 1.0).abs() < 1e-7 { 1.0 } else { scale });
+    Affine::new(affine.input, scales.collect(), affine.shifts().to_vec())
+}
+
+/// Whether `affine`, applied after `node`, commutes with it and with what comes before it, up to a convolution.
+fn leads_to_conv(node: NodeView, affine: &Affine, steps: usize) -> bool {
+    let is_rising = affine.scales().iter().all(|&scale| scale > 0.0);
+    let commutes = match Activation::parse(node) {
+        Some(Activation::Relu | Activation::LeakyRelu { .. }) => is_rising && !affine.is_shifted(),
+        Some(Activation::Clip { .. }) => is_rising && affine.uniform().is_some() && node.value(0).is_some_and(|input| input.is_finite()),
+        _ if node.present_outputs().count() > 1 => false,
+        _ => match Pool::parse(node) {
+            Some(pool) if pool.is_max => is_rising && !pool.may_overshoot() && !pool.window.is_dilated(),
+            Some(pool) => !affine.is_shifted() || !(pool.counts_padding || pool.rounds_up || pool.window.is_dilated()),
+            None => node.op == Op::GlobalAveragePool,
+        },
+    };
+    let absorbs = |source: NodeView| Conv::with_constants(source).is_some() || (steps > 1 && leads_to_conv(source, affine, steps - 1));
+    commutes && node.private_source(0).is_some_and(absorbs)
+}

@@ -1,0 +1,90 @@
+//! What is computed twice is computed once, and what nothing reads is not computed.
+
+use std::collections::hash_map::Entry;
+
+use anyhow::Result;
+use bytes::Bytes;
+use rustc_hash::FxHashMap;
+
+use crate::ir::{Attr, Dim, GraphId, Model, NodeId, Op, ValueId};
+use crate::rewrite::{Context, is_quantized};
+use crate::tensor::{DType, SMALL};
+
+pub fn remove_dead(model: &mut Model, _: &Context) -> Result<usize> {
+    let before = model.nodes_under(GraphId::MAIN).count();
+    let outputs = model.nodes_under(GraphId::MAIN).flat_map(|node| model[node].present_outputs()).collect();
+    model.sweep(outputs);
+    Ok(before - model.nodes_under(GraphId::MAIN).count())
+}
+
+/// Equal keys mean equal values.
+#[derive(PartialEq, Eq, Hash)]
+enum Key {
+    Constant(DType, Vec<usize>, Bytes),
+    /// Sizes, however they were computed.
+    Sizes(GraphId, Option<DType>, Option<Vec<Dim>>, Vec<Option<Dim>>),
+    Node(GraphId, Op, Vec<Option<ValueId>>, Vec<(String, AttrKey)>),
+}
+
+#[derive(PartialEq, Eq, Hash, PartialOrd, Ord)]
+enum AttrKey {
+    Numbers(Vec<i64>),
+    Bytes(Bytes),
+}
+
+pub fn merge(model: &mut Model, _: &Context) -> Result<usize> {
+    let (mut first, mut seen, mut replaced) = (FxHashMap::default(), vec![false; model.value_limit()], Vec::new());
+    let mut unify = |model: &mut Model, key: Key, value: ValueId| match first.entry(key) {
+        Entry::Vacant(entry) => _ = entry.insert(value),
+        Entry::Occupied(entry) => {
+            model.replace_uses(value, *entry.get());
+            replaced.push(value);
+        }
+    };
+    for node in model.deep_order(GraphId::MAIN) {
+        if is_quantized(model.view(node)) {
+            continue;
+        }
+        for input in model[node].present_inputs().collect::<Vec<_>>() {
+            if !std::mem::replace(&mut seen[input.index()], true)
+                && let Some(key) = constant_key(model, input)
+            {
+                unify(model, key, input);
+            }
+        }
+        if let (Some(key), Some(output)) = (node_key(model, node), model[node].output(0)) {
+            unify(model, key, output);
+        }
+    }
+    let merged = replaced.iter().filter(|&&value| model[value].producer().is_some()).count();
+    model.sweep(replaced);
+    Ok(merged)
+}
+
+fn constant_key(model: &Model, value: ValueId) -> Option<Key> {
+    let tensor = model[value].constant().filter(|tensor| tensor.len() <= SMALL && tensor.dtype().size().is_some() && tensor.recipe().is_none())?;
+    let is_output = model[value].readers().count() < model[value].uses().len();
+    (!is_output).then(|| Key::Constant(tensor.dtype(), tensor.dims().to_vec(), tensor.bytes()))
+}
+
+fn node_key(model: &Model, id: NodeId) -> Option<Key> {
+    let node = model.view(id);
+    let facts = &node.result().filter(|_| node.op.is_pure() && node.outputs.len() == 1)?.facts;
+    if let Some(contents) = facts.contents.as_ref().filter(|contents| contents.iter().all(Option::is_some)) {
+        return Some(Key::Sizes(node.graph, facts.dtype, facts.shape.clone(), contents.clone()));
+    }
+    let mut attributes = Vec::new();
+    for attribute in &node.attributes {
+        let value = match &attribute.value {
+            Attr::Int(number) => AttrKey::Numbers(vec![*number]),
+            Attr::Ints(numbers) => AttrKey::Numbers(numbers.clone()),
+            Attr::Float(number) => AttrKey::Numbers(vec![number.to_bits().into()]),
+            Attr::Floats(numbers) => AttrKey::Numbers(numbers.iter().map(|number| number.to_bits().into()).collect()),
+            Attr::String(bytes) => AttrKey::Bytes(bytes.clone()),
+            _ => return None,
+        };
+        attributes.push((attribute.name.to_string(), value));
+    }
+    attributes.sort();
+    Some(Key::Node(node.graph, node.op.clone(), node.inputs.clone(), attributes))
+}

@@ -1,0 +1,125 @@
+//! The passes, in the order in which they run. This table drives the pipeline, `--skip` and `nchwc-opt passes`.
+
+use anyhow::Result;
+
+use super::{algebra, blocked, prepare, simplify, winograd};
+use crate::ir::Model;
+use crate::layout;
+use crate::rewrite::{Context, Rule};
+
+/// A pass that needs the whole graph. It returns how many changes it made.
+pub type Sweep = fn(&mut Model, &Context) -> Result<usize>;
+
+#[derive(Clone, Copy)]
+pub enum Action {
+    Rule(Rule),
+    Sweep(Sweep),
+}
+
+#[derive(Clone, Copy)]
+pub struct Pass {
+    pub name: &'static str,
+    pub about: &'static str,
+    pub action: Action,
+}
+
+const fn rule(name: &'static str, rule: Rule, about: &'static str) -> Pass {
+    Pass { name, about, action: Action::Rule(rule) }
+}
+
+const fn sweep(name: &'static str, sweep: Sweep, about: &'static str) -> Pass {
+    Pass { name, about, action: Action::Sweep(sweep) }
+}
+
+/// Groups of passes that run together. Their sweeps run first, and then all their rules share one worklist.
+pub type Stage = &'static [&'static [Pass]];
+
+/// These give standard ONNX, and are the same for every target.
+pub const STANDARD: &[Stage] = &[
+    &[PREPARE, DEAD_CODE, TIDY],
+    &[OPEN_UP, TIDY, RECOGNISE],
+    &[DUPLICATES, TRANSPOSES, TIDY, RECOGNISE],
+    &[TIDY, FOLD],
+    &[TIDY, FOLD, ALGEBRA],
+    &[DUPLICATES],
+];
+
+/// These run for each block size.
+pub const BLOCKED: &[Stage] = &[&[LAYOUT, DUPLICATES, FUSE, LOW_RESOLUTION], &[WINOGRAD, FUSE, VIEWS], &[DUPLICATES]];
+
+#[rustfmt::skip]
+mod groups {
+    use super::*;
+
+    pub const PREPARE: &[Pass] = &[
+        sweep("inline-functions", prepare::inline_functions::inline, "Replace calls of local functions by their bodies"),
+    ];
+    pub const DEAD_CODE: &[Pass] = &[
+        sweep("dead-code", simplify::duplicates::remove_dead, "Remove nodes whose results nothing reads"),
+    ];
+    pub const TIDY: &[Pass] = &[
+        rule("fold-constants", simplify::fold_constants::rule, "Compute what is constant, Shape arithmetic included"),
+        rule("identities", simplify::identities::rule, "Remove nodes that give back their input"),
+        rule("merge-transposes", simplify::transposes::rule, "Merge or cancel Transposes in a row"),
+        rule("shuffles", simplify::shuffles::rule, "Recognise channel shuffles and pixel shuffles"),
+        VIEWS[0],
+    ];
+    pub const VIEWS: &[Pass] = &[
+        rule("merge-reshapes", simplify::reshapes::rule, "Merge Reshapes, and give them constant targets"),
+    ];
+    pub const OPEN_UP: &[Pass] = &[
+        sweep("constant-if", simplify::branches::inline, "Replace an If on a known condition by its live branch"),
+        sweep("float16", prepare::widen_halves::widen, "Compute a float16 network in float32"),
+    ];
+    pub const RECOGNISE: &[Pass] = &[
+        rule("unfuse", simplify::unfuse::rule, "Take FusedConv apart, to fuse it anew"),
+        rule("activations", simplify::activations::rule, "Recognise HardSwish, Relu6, SiLU, Gelu and PRelu as exporters spell them"),
+        rule("dilations", simplify::dilations::rule, "Recognise dilated convolutions spelled with SpaceToDepth"),
+    ];
+    pub const DUPLICATES: &[Pass] = &[
+        sweep("duplicates", simplify::duplicates::merge, "Compute equal values once"),
+    ];
+    pub const TRANSPOSES: &[Pass] = &[
+        sweep("push-transposes", simplify::push_transposes::push, "Move Transposes through other operators until they cancel"),
+    ];
+    pub const FOLD: &[Pass] = &[
+        rule("fold-into-conv", simplify::fold_into_conv::rule, "Fold BatchNormalization and constant arithmetic into Conv, ConvTranspose and Gemm"),
+        rule("affine-chains", simplify::affine_chains::rule, "Merge constant arithmetic, and move it through activations and pools"),
+        rule("fold-pads", simplify::fold_pads::rule, "Fold a zero Pad into the next Conv"),
+        rule("unit-transposes", simplify::reshapes::from_transpose, "Turn a Transpose that moves no data into a Reshape"),
+    ];
+    pub const ALGEBRA: &[Pass] = &[
+        rule("gated-residual", algebra::gated_residual::rule, "Turn x + x*g into x*(1 + g)"),
+        rule("merge-chains", algebra::merge_chains::rule, "Merge convolutions with nothing between them"),
+        rule("merge-branches", algebra::merge_branches::rule, "Merge linear branches that are summed"),
+        rule("small-side", algebra::small_side::rule, "Run pointwise convolutions before upsampling and after average pooling"),
+        rule("hoist-strides", algebra::hoist_strides::rule, "Move strides and crops above the work that they discard"),
+        rule("merge-siblings", algebra::merge_siblings::rule, "Merge narrow convolutions of one input"),
+        rule("fast-softmax", algebra::fast_softmax::rule, "Spell out a Softmax over a short inner axis"),
+    ];
+    pub const LAYOUT: &[Pass] = &[
+        sweep("layout", layout::block, "Choose the nodes that run blocked, pack their filters and place reorders"),
+    ];
+    pub const FUSE: &[Pass] = &[
+        rule("fuse-sums", blocked::fuse::sum, "Fuse an Add into a blocked Conv"),
+        rule("fuse-activations", blocked::fuse::activation, "Fuse an activation into a blocked Conv"),
+    ];
+    pub const LOW_RESOLUTION: &[Pass] = &[
+        rule("low-resolution", blocked::low_resolution::rule, "Convolve an upsampled map at its first resolution"),
+    ];
+    pub const WINOGRAD: &[Pass] = &[
+        sweep("winograd", winograd::transform, "Convolve with fewer multiplications, and larger filters"),
+    ];
+}
+use groups::*;
+
+/// Each pass once, in the order of its first run.
+pub fn passes() -> Vec<Pass> {
+    let mut passes: Vec<Pass> = Vec::new();
+    for pass in STANDARD.iter().chain(BLOCKED).copied().flatten().copied().flatten() {
+        if passes.iter().all(|earlier| earlier.name != pass.name) {
+            passes.push(*pass);
+        }
+    }
+    passes
+}

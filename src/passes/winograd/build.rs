@@ -1,0 +1,139 @@
+//! Winograd convolution from blocked operators.
+//!
+//! Each axis wraps the convolution of the other: transform the input, convolve each product with a transformed filter,
+//! and transform back. Nested, the two leave pointwise convolutions.
+//!
+//! Several steps use one trick. A depthwise window whose rows are as far apart as its input is high reads exactly one
+//! real row, and the runtime skips the rest as padding. So each band of the output applies its own row of the kernel,
+//! and one node does the work of a small matrix product.
+
+use super::plan::{Plan, Step};
+use super::scheme::Scheme;
+use crate::ir::{Dim, Op, ValueId};
+use crate::ops::{Conv, Extent};
+use crate::rewrite::Builder;
+use crate::tensor::Matrix;
+
+/// `conv` as `plan` says, with an output of `size`.
+pub fn build(builder: &mut Builder, conv: &Conv, plan: &Plan, size: &[Dim]) -> Option<ValueId> {
+    let linear = Conv { sum: None, activation: None, ..conv.clone() };
+    let is_exact = plan.steps.iter().all(|step| &size[step.axis].div_ceil(step.scheme.tile() as i64) * step.scheme.tile() as i64 == size[step.axis]);
+    if let [Step { axis: 0, scheme, .. }, inner @ ..] = &plan.steps[..]
+        && is_exact
+    {
+        return along_height(builder, conv, scheme, inner);
+    }
+    let tiled = nest(builder, &linear, &plan.steps)?;
+    let shape = builder.shape(tiled)?;
+    let overhang = [0, 1].map(|axis| (&shape[2 + axis] - &size[axis]).size());
+    if let [Some(rows), Some(columns)] = overhang
+        && rows + columns > 0
+    {
+        // A window that ends on a tap of zero crops, and takes the Sum and activation too.
+        let extents = [rows, columns].map(|extra| Extent { kernel: 1 + usize::from(extra > 0), dilation: extra.max(1), ..Extent::POINT });
+        let taps: Vec<f64> = (0..extents[0].kernel * extents[1].kernel).map(|tap| f64::from(tap == 0)).collect();
+        let crop = builder.stencil(tiled, extents, &taps)?;
+        return Some(builder.conv(&Conv { sum: conv.sum, activation: conv.activation, ..crop }));
+    }
+    let cropped = builder.crop_blocked(tiled, size, &[conv.input])?;
+    Some(builder.finish_conv(conv, cropped))
+}
+
+/// The result is rounded up to whole tiles.
+fn nest(builder: &mut Builder, conv: &Conv, steps: &[Step]) -> Option<ValueId> {
+    match steps {
+        [] => Some(builder.conv(conv)),
+        [Step { axis: 0, scheme, .. }, inner @ ..] => along_height(builder, conv, scheme, inner),
+        [step, inner @ ..] => along_width(builder, conv, step, inner),
+    }
+}
+
+/// `conv` reduced to `products` along `axis`, one after another in its channels, for an `input` that holds them so.
+fn reduced(builder: &mut Builder, conv: &Conv, scheme: &Scheme, axis: usize, products: &[usize], input: ValueId) -> Option<Conv> {
+    let mut extents = [conv.window.extents[0], conv.window.extents[1]];
+    let other = Matrix::identity(extents[1 - axis].kernel);
+    extents[axis] = Extent::POINT;
+    let mix = |&product: &usize| {
+        let row = scheme.filter.only_row(product);
+        if axis == 0 { row.kronecker(&other) } else { other.kronecker(&row) }
+    };
+    let mixes: Vec<Matrix> = products.iter().map(mix).collect();
+    let mixed = builder.mixed_conv(conv, &mixes, extents, |copy| Some(products[copy]) == scheme.bias_product())?;
+    Some(Conv { input, group: conv.group * products.len(), inputs: conv.inputs * products.len(), sum: None, activation: None, ..mixed })
+}
+
+/// One transform and one convolution for each product.
+fn each_product(builder: &mut Builder, conv: &Conv, scheme: &Scheme, axis: usize, inner: &[Step]) -> Option<Vec<ValueId>> {
+    let product = |product: usize| {
+        let stencil = scheme.stencil(product);
+        let mut extents = [Extent::POINT; 2];
+        extents[axis] = stencil.extent;
+        let transform = builder.stencil(conv.input, extents, &stencil.taps)?;
+        let input = builder.conv(&transform);
+        let conv = reduced(builder, conv, scheme, axis, &[product], input)?;
+        nest(builder, &conv, inner)
+    };
+    (0..scheme.len()).map(product).collect()
+}
+
+/// The taps that make each band of a depthwise convolution apply one row of `matrix`, and the window of its height.
+fn bands(matrix: &Matrix, height: usize) -> (Extent, Vec<f64>) {
+    let reach = (matrix.rows() - 1) * height;
+    let taps = (0..matrix.rows()).rev().flat_map(|row| matrix.row(row)).copied().collect();
+    (Extent { kernel: matrix.rows(), stride: 1, dilation: height, before: reach, after: reach }, taps)
+}
+
+fn multiply(builder: &mut Builder, matrix: &Matrix, stack: ValueId) -> ValueId {
+    let matrix = builder.floats("transform", vec![matrix.rows(), matrix.columns()], matrix.values().iter().copied());
+    builder.op(Op::MatMul, &[matrix, stack])
+}
+
+/// Applies the Sum and activation of `conv` too.
+fn along_height(builder: &mut Builder, conv: &Conv, scheme: &Scheme, inner: &[Step]) -> Option<ValueId> {
+    let products = each_product(builder, conv, scheme, 0, inner)?;
+    let ((batch, channels, tiles, width), block) = (builder.blocked_shape(products[0])?, builder.block());
+    let stored: Vec<ValueId> = products.iter().map(|&product| builder.storage(product)).collect::<Option<_>>()?;
+    let stack = builder.concat(&stored, 3);
+    let (sources, blocks) = ([products[0]], Dim::from(channels / block));
+    let shape = [batch.clone(), channels.into(), &tiles * scheme.tile() as i64, width.clone()];
+
+    let Some(columns) = width.size() else {
+        let stack = builder.reshape(stack, &[batch, blocks, tiles, scheme.len().into(), &width * block as i64], &sources)?;
+        let rows = multiply(builder, &scheme.output, stack);
+        let result = builder.reshape(rows, &shape, &sources)?;
+        return Some(builder.finish_conv(conv, result));
+    };
+    let tile_count = Dim::product([&batch, &blocks, &tiles]);
+    let stack = builder.reshape(stack, &[tile_count.clone(), block.into(), Dim::ONE, (scheme.len() * columns).into()], &sources)?;
+    let (height, taps) = bands(&scheme.output, 1);
+    let mut combine = builder.stencil(stack, [height, Extent { kernel: scheme.len(), dilation: columns, ..Extent::POINT }], &taps)?;
+    if let Some(sum) = conv.sum {
+        combine.sum = Some(builder.reshape(sum, &[tile_count, block.into(), scheme.tile().into(), width], &sources)?);
+    }
+    let rows = builder.conv(&Conv { activation: conv.activation, ..combine });
+    builder.reshape(rows, &shape, &sources)
+}
+
+fn along_width(builder: &mut Builder, conv: &Conv, step: &Step, inner: &[Step]) -> Option<ValueId> {
+    let (scheme, block) = (&step.scheme, builder.block());
+    let stack = if step.is_banded {
+        let (batch, channels, height, width) = builder.blocked_shape(conv.input)?;
+        let rows = channels / block * height.size()?;
+        let input = builder.reshape(conv.input, &[batch.clone(), block.into(), rows.into(), width], &[])?;
+        let (bands, taps) = bands(&scheme.input, rows);
+        let transform = builder.stencil(input, [bands, scheme.full_window()], &taps)?;
+        let transformed = builder.conv(&transform);
+        let tiles = builder.blocked_shape(transformed)?.3;
+        let input = builder.reshape(transformed, &[batch, (channels * scheme.len()).into(), height, tiles], &[])?;
+        let conv = reduced(builder, conv, scheme, 1, &(0..scheme.len()).collect::<Vec<_>>(), input)?;
+        nest(builder, &conv, inner)?
+    } else {
+        let products = each_product(builder, conv, scheme, 1, inner)?;
+        builder.concat(&products, 1)
+    };
+    let mut phase = builder.shape(stack)?;
+    phase[1] = conv.outputs.into();
+    let flat = builder.reshape(stack, &[phase[0].clone(), scheme.len().into(), Dim::product(&phase[1..])], &[])?;
+    let phases = multiply(builder, &scheme.output, flat);
+    builder.interleave_columns(phases, scheme.tile(), &phase, stack)
+}

@@ -1,0 +1,144 @@
+//! Winograd's minimal filtering along one axis: a tile of outputs from fewer products than the direct sum needs.
+//!
+//! `y = output * ((filter * w) . (input * x))`, where `.` multiplies entry by entry. The matrices come from evaluating
+//! polynomials at a few points and at infinity, and interpolating (Toom-Cook).
+
+use crate::ops::Extent;
+use crate::tensor::Matrix;
+
+/// In the order in which they are taken. Each point more costs about a digit of accuracy in two dimensions.
+const POINTS: [f64; 7] = [0.0, 1.0, -1.0, 0.5, -2.0, 2.0, -0.5];
+
+#[derive(Clone, Debug)]
+pub struct Scheme {
+    /// Products by input positions.
+    pub input: Matrix,
+    /// Products by taps.
+    pub filter: Matrix,
+    /// Outputs by products.
+    pub output: Matrix,
+    /// The window that it stands in for.
+    pub extent: Extent,
+    /// The most points that any piece of it uses.
+    pub points: usize,
+}
+
+/// One row of a transform, as a depthwise window.
+pub struct Stencil {
+    pub extent: Extent,
+    pub taps: Vec<f64>,
+}
+
+/// The coefficients, lowest first, of the product of `x - root`.
+fn polynomial(roots: impl Iterator<Item = f64>) -> Vec<f64> {
+    roots.fold(vec![1.0], |product, root| {
+        let coefficient = |power: usize| product.get(power.wrapping_sub(1)).unwrap_or(&0.0) - root * product.get(power).unwrap_or(&0.0);
+        (0..=product.len()).map(coefficient).collect()
+    })
+}
+
+fn power(base: f64, exponent: usize) -> f64 {
+    std::iter::repeat_n(base, exponent).product()
+}
+
+/// One product: its coefficients for the inputs, the taps and the outputs.
+type Product = [Vec<f64>; 3];
+
+/// F(`tile`, `taps`).
+fn products(tile: usize, taps: usize) -> Option<Vec<Product>> {
+    let unit = |len: usize, at: usize| (0..len).map(|index| f64::from(index == at)).collect::<Vec<_>>();
+    if taps == 1 {
+        return Some((0..tile).map(|at| [unit(tile, at), vec![1.0], unit(tile, at)]).collect());
+    }
+    let points = POINTS.get(..tile + taps - 2)?;
+    let at_point = |&point: &f64| {
+        let others = || points.iter().copied().filter(move |&other| other != point);
+        let scale: f64 = others().map(|other| point - other).product();
+        [polynomial(others()), (0..taps).map(|tap| power(point, tap) / scale).collect(), (0..tile).map(|at| power(point, at)).collect()]
+    };
+    let at_infinity = [polynomial(points.iter().copied()), unit(taps, taps - 1), unit(tile, tile - 1)];
+    Some(points.iter().map(at_point).chain([at_infinity]).collect())
+}
+
+impl Scheme {
+    /// `tile` outputs of an undilated window. The taps of each phase of its stride form a filter of their own, and
+    /// those are cut into pieces of at most `longest` taps.
+    pub fn new(extent: Extent, tile: usize, longest: usize) -> Option<Self> {
+        let Extent { kernel, stride, .. } = extent;
+        let (mut rows, mut points) = (Vec::new(), 0);
+        for phase in 0..stride.min(kernel) {
+            let taps: Vec<usize> = (phase..kernel).step_by(stride).collect();
+            for piece in taps.chunks(taps.len().div_ceil(taps.len().div_ceil(longest))) {
+                points = points.max(tile + piece.len() - 1);
+                rows.extend(products(tile, piece.len())?.into_iter().map(|product| (piece[0], product)));
+            }
+        }
+        let spread = |first: usize, coefficients: &[f64], at: usize| {
+            let index = at.checked_sub(first).filter(|offset| offset % stride == 0).map(|offset| offset / stride);
+            index.and_then(|index| coefficients.get(index)).copied().unwrap_or(0.0)
+        };
+        let scheme = Self {
+            input: Matrix::from_fn(rows.len(), (tile - 1) * stride + kernel, |row, at| spread(rows[row].0, &rows[row].1[0], at)),
+            filter: Matrix::from_fn(rows.len(), kernel, |row, at| spread(rows[row].0, &rows[row].1[1], at)),
+            output: Matrix::from_fn(tile, rows.len(), |at, row| rows[row].1[2][at]),
+            extent,
+            points,
+        };
+        (extent.dilation == 1 && scheme.len() < tile * kernel && scheme.bias_product().is_some()).then_some(scheme)
+    }
+
+    pub fn tile(&self) -> usize {
+        self.output.rows()
+    }
+
+    /// The number of products.
+    pub fn len(&self) -> usize {
+        self.input.rows()
+    }
+
+    /// The product that every output adds once, and so can carry the bias.
+    pub fn bias_product(&self) -> Option<usize> {
+        (0..self.len()).find(|&product| (0..self.tile()).all(|at| self.output[(at, product)] == 1.0))
+    }
+
+    /// The window over inputs `first..=last` of each tile. Its pads round the axis up to whole tiles, at any size.
+    fn window(&self, first: usize, last: usize, spacing: usize) -> Extent {
+        let Extent { kernel, stride, before, after, .. } = self.extent;
+        Extent { kernel: (last - first) / spacing + 1, stride: stride * self.tile(), dilation: spacing, before: before - first, after: after + last + 1 - kernel }
+    }
+
+    /// The window over all inputs of each tile.
+    pub fn full_window(&self) -> Extent {
+        self.window(0, self.input.columns() - 1, 1)
+    }
+
+    /// The input transform for one product, without the zero taps that pads allow it to drop.
+    pub fn stencil(&self, product: usize) -> Stencil {
+        let row = self.input.row(product);
+        let used = || (0..row.len()).filter(|&at| row[at] != 0.0);
+        let first = used().fold(self.extent.before, usize::min);
+        let last = used().fold((self.extent.kernel - 1).saturating_sub(self.extent.after), usize::max);
+        let spacing = (1..=last - first).rev().find(|step| used().chain([last]).all(|at| (at - first) % step == 0)).unwrap_or(1);
+        Stencil { extent: self.window(first, last, spacing), taps: row[first..=last].iter().copied().step_by(spacing).collect() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_scheme_equals_the_direct_sum() {
+        let mut checked = 0;
+        for (kernel, stride, tile, longest) in (2..=7).flat_map(|k| (1..=2).flat_map(move |s| (2..=6).flat_map(move |t| [3, 4, 7].map(|l| (k, s, t, l))))) {
+            let Some(scheme) = Scheme::new(Extent { kernel, stride, ..Extent::POINT }, tile, longest) else { continue };
+            for (output, tap, position) in (0..tile).flat_map(|o| (0..kernel).flat_map(move |t| (0..(tile - 1) * stride + kernel).map(move |p| (o, t, p)))) {
+                let term = |product| scheme.output[(output, product)] * scheme.filter[(product, tap)] * scheme.input[(product, position)];
+                let coefficient: f64 = (0..scheme.len()).map(term).sum();
+                assert!((coefficient - f64::from(position == output * stride + tap)).abs() < 1e-9, "F({tile}, {kernel}) at stride {stride}");
+            }
+            checked += 1;
+        }
+        assert!(checked > 100);
+    }
+}
