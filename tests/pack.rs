@@ -304,6 +304,20 @@ fn filters_take_the_first_layout_that_fits() {
 }
 
 #[test]
+fn batch_normalization_is_folded() {
+    let model = Model::from_text(
+        "graph main (x: float[1,2,4,4]) -> (y) {
+           w = Constant<value=float[2,2,1,1]{1,2,3,4}>()
+           a = Conv(x, w) @conv
+           y = BatchNormalization<epsilon=1.0>(a, float[2]{4,6}, float[2]{1,2}, float[2]{5,7}, float[2]{3,3})
+         }",
+    );
+    let file = Filters::pack(&model.unwrap(), &[layout("oihw")], Precision::F32).unwrap().to_safetensors();
+    assert_holds(&file, "conv.weight", &Array::new(&[2, 2, 1, 1], &[2., 4., 9., 12.]).unwrap());
+    assert_holds(&file, "conv.bias", &Array::new(&[2], &[-9., -19.]).unwrap());
+}
+
+#[test]
 fn tags_with_groups_take_grouped_filters() {
     let layouts = ["Goihw8g", "gOIhw2i2o", "OIhw8i8o"].map(layout);
     let description = description(&Filters::pack(&network(), &layouts, Precision::F16).unwrap().to_safetensors());
