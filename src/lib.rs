@@ -1,6 +1,8 @@
 //! Rewrites ONNX models into blocked-channel (NCHWc) form with fused convolutions, for stock ONNX Runtime on CPUs.
 
 mod api;
+#[doc(hidden)]
+pub mod calibration;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;

@@ -2,7 +2,7 @@
 
 use super::candidates::{Form, Operand};
 use crate::cost::{ConvShape, Unit, Work};
-use crate::ir::{NodeView, Value};
+use crate::ir::{Dim, NodeView, Value};
 use crate::ops::{self, Conv};
 use crate::target::Machine;
 
@@ -83,16 +83,17 @@ impl Form {
         let widest = self.reads(node).into_iter().chain(self.writes(node)).map(|value| &node.model()[value]);
         let padding = widest.map(|value| padded_len(machine, value) / value.facts.guessed_len()).fold(1.0, f64::max);
         let padded = len * padding;
+        let pixels = node.result_shape().and_then(|shape| shape.get(2..)).map_or(1.0, |size| Dim::product(size).guess() as f64).max(8.0);
         let views = machine.view() * 2.0;
         let blocked = match self {
             Self::Conv(conv) => return convolution(machine, node, conv).unwrap_or([plain; 2]),
             Self::Pool(_) => plain * (padding / 3.0),
             Self::GlobalPool { .. } => plain * padding * 0.9,
             Self::Upsample(_) => machine.pass(padded),
-            Self::Affine(_) => return [machine.copy(len, 64.0), machine.pass(padded)],
-            Self::PRelu(_) => return [machine.copy(len, 64.0) * 1.5, machine.pass(padded) * 2.0],
+            Self::Affine(_) => return [machine.copy(len, pixels), machine.pass(padded)],
+            Self::PRelu(_) => return [machine.copy(len, pixels) * 1.5, machine.pass(padded) * 2.0],
             Self::Elementwise if is_uniform(node) => plain * padding,
-            Self::Elementwise => return [machine.copy(len, 64.0), broadcasting(machine, node, padded)],
+            Self::Elementwise => return [machine.copy(len, pixels), broadcasting(machine, node, padded)],
             // Readers absorb most of these.
             Self::Select(_) => plain * 0.7,
             Self::Slice(slices) if slices.iter().all(|slice| slice.axis == 1) => plain * 0.7,
@@ -118,5 +119,7 @@ pub fn is_uniform(node: NodeView) -> bool {
 fn broadcasting(machine: &Machine, node: NodeView, len: f64) -> Work {
     let repeats_blocks = |index| Operand::of(node, index) == Some(Operand::Constant) && node.shape(index).and_then(<[_]>::last).is_some_and(|width| width.is_one());
     let short_runs = if (0..node.inputs.len()).any(repeats_blocks) { len / machine.lanes() as f64 } else { 0.0 };
-    machine.pass(len) * 1.2 + machine.view() * 3.0 + Unit::Run.times(short_runs)
+    let shared = (0..node.inputs.len()).filter(|&index| Operand::of(node, index) == Some(Operand::Shared));
+    let fills: Work = shared.filter_map(|index| node.facts(index)).map(|facts| machine.pass(facts.guessed_len() * machine.lanes() as f64)).sum();
+    fills + machine.pass(len) * 1.2 + machine.view() * 3.0 + Unit::Run.times(short_runs)
 }

@@ -114,18 +114,27 @@ impl<'m> Lowering<'m> {
                 Operand::Blocked | Operand::Constant => self.builder.storage(value)?,
                 Operand::Shared => {
                     let (own, rank) = (self.builder.shape(value)?.len(), node.result_shape()?.len());
-                    let axes: Vec<usize> = (0..rank - own).chain((rank == 3).then_some(2)).chain([4]).collect();
-                    self.builder.unsqueeze(value, &axes)
+                    let axes: Vec<usize> = (0..rank - own).chain((rank == 3).then_some(2)).collect();
+                    let map = if axes.is_empty() { value } else { self.builder.unsqueeze(value, &axes) };
+                    let filled = self.fill_lanes(map)?;
+                    self.builder.storage(filled)?
                 }
             };
             let row = [Dim::ONE, Dim::ONE, Dim::ONE, result[3].clone(), self.block.into()];
-            let is_short = kind != Operand::Scalar && self.builder.shape(view)?[3..].iter().zip(&row[3..]).any(|(own, full)| own.is_one() && !full.is_one());
+            let is_short = kind != Operand::Scalar && self.builder.shape(view)?[3].is_one() && !result[3].is_one();
             let can_spread = is_short && self.builder.opset() >= 8 && self.builder.value(value).constant().is_none();
             let target = if can_spread { self.builder.sizes(&row, &sources) } else { None };
             views.push(target.map_or(view, |target| self.builder.op(Op::Expand, &[view, target])));
         }
         let applied = self.builder.copy(&views);
         self.builder.declared(applied)
+    }
+
+    /// A plain map of one channel, repeated in every lane of one block. The plain-input kernel does that fastest.
+    fn fill_lanes(&mut self, map: ValueId) -> Option<ValueId> {
+        let ones = self.builder.floats("ones", vec![self.block, 1, 1, 1], vec![1.0; self.block]);
+        let conv = self.builder.blocked_conv(map, ones, Window::point(), 1)?;
+        Some(self.builder.conv(&conv))
     }
 
     /// Whether `value` comes from a dense convolution through operators that nothing else reads, so that lowering them

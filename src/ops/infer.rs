@@ -141,10 +141,13 @@ pub fn refresh(model: &mut Model, node: NodeId) -> bool {
     learn_from_filter(model, node);
     let epoch = Epoch::now();
     let mut changed = false;
+    // Folding may since have hidden the factor that made an Exp suspect.
+    let may_overflow = model.view(node).of(Op::Exp).and_then(NodeView::result).is_some_and(|result| result.facts.dtype.is_some() && !result.is_finite());
     for (output, facts) in model[node].outputs.clone().into_iter().zip(infer(model.view(node))) {
         let Some(value) = output.map(|output| &mut model[output]) else { continue };
         let mut facts = merge(&value.facts, facts, Some(epoch));
         facts.dtype = facts.dtype.or_else(|| declared_dtype(value.declared.as_ref()?));
+        facts.range = facts.range.filter(|_| !may_overflow);
         changed |= facts != value.facts;
         value.facts = facts;
     }
@@ -187,16 +190,17 @@ pub fn infer_model(model: &mut Model) {
     let facts: Vec<Facts> = ids.par_iter().map(initial).collect();
     ids.into_iter().zip(facts).for_each(|(id, facts)| model[id].facts = facts);
 
-    let mut symbols = FxHashMap::default();
+    // Expanding blocked operators needs channel counts, which only their filters stated before they were padded.
+    let (mut symbols, is_blocked) = (FxHashMap::default(), model.block.is_some());
     for graph in model.graphs_under(GraphId::MAIN) {
         // The runtime checks only the main graph's inputs. A loop's may change shape from one turn to the next.
         let is_main = graph == GraphId::MAIN;
         for port in model[graph].inputs.clone() {
             let rank = port.declared.shape().map_or(0, <[_]>::len);
             let size = |(axis, dim): (usize, &DeclaredDim)| match (dim.fixed(), dim.symbol()) {
-                (fixed, _) if !is_main => Dim::symbol(None, fixed.unwrap_or(guess(axis, rank))),
+                (fixed, _) if !is_main && !is_blocked => Dim::symbol(None, fixed.unwrap_or(guess(axis, rank))),
                 (Some(size), _) => Dim::Known(size),
-                (_, Some(name)) => symbols.entry(name.to_owned()).or_insert_with(|| Dim::symbol(Some(name), guess(axis, rank))).clone(),
+                (_, Some(name)) if is_main => symbols.entry(name.to_owned()).or_insert_with(|| Dim::symbol(Some(name), guess(axis, rank))).clone(),
                 _ => Dim::symbol(None, guess(axis, rank)),
             };
             let shape = port.declared.shape().map(|dims| dims.iter().enumerate().map(size).collect::<Vec<_>>());

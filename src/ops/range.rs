@@ -1,9 +1,10 @@
 //! Which values are finite, and within what bounds.
 //!
 //! A rewrite that adds zero weights or sums that cancel is right only on finite values. Graph inputs are taken to be
-//! finite, and sums and products of finite values too. Overflow counts only where growth is exponential.
+//! finite, and sums and products of finite values too. So is Exp, unless its input is bounded
+//! beyond what it can take, or visibly amplified.
 
-use super::{Activation, Affine, Conv, Pad, is_reshape};
+use super::{Activation, Affine, Conv, Pad, is_reshape, is_unary};
 use crate::ir::{NodeView, Op};
 use crate::tensor::Interval;
 
@@ -43,7 +44,7 @@ pub(super) fn infer(node: NodeView) -> Option<Interval> {
         Reciprocal => reciprocal(of(0)?),
         Sqrt => of(0).filter(|range| range.low >= 0.0).map(|range| Interval::new(range.low.sqrt(), range.high.sqrt())),
         Log => provided(of(0)?.low > 0.0),
-        Exp => of(0).filter(|range| range.high < LARGEST_EXPONENT).map(|range| Interval::new(libm::exp(range.low), libm::exp(range.high))),
+        Exp => of(0).filter(|range| range.high < LARGEST_EXPONENT || (range.high.is_infinite() && !is_amplified(node))).map(|range| Interval::new(libm::exp(range.low), libm::exp(range.high))),
         Pow => {
             let (base, exponent) = (of(0)?, node.scalar(1).filter(|exponent| exponent.abs() <= 4.0)?);
             let is_defined = base.low > 0.0 || (exponent > 0.0 && (base.low == 0.0 || exponent.fract() == 0.0));
@@ -63,6 +64,18 @@ pub(super) fn infer(node: NodeView) -> Option<Interval> {
         RandomNormalLike | RandomUniformLike => Some(Interval::FINITE),
         _ => None,
     }
+}
+
+/// Whether the input of `node` has just been through a large constant, a power or another Exp.
+fn is_amplified(node: NodeView) -> bool {
+    const LARGE: f64 = 8.0;
+    let is_settled = |node: &NodeView| node.input(0).is_some_and(|input| input.index() < node.model().value_limit());
+    let operand = |node: &NodeView<'_>| Affine::parse(*node).map(|affine| affine.input).or(node.input(0).filter(|_| is_unary(&node.op)));
+    let first = Some(node).filter(is_settled).and_then(|node| node.source(0));
+    std::iter::successors(first, |link| node.model().producer(operand(link)?)).take(4).any(|link| match Affine::parse(link) {
+        Some(affine) => affine.scales().iter().chain(affine.shifts()).any(|number| number.abs() > LARGE),
+        None => matches!(link.op, Op::Exp | Op::Pow),
+    })
 }
 
 fn add(a: Interval, b: Interval) -> Interval {

@@ -112,6 +112,7 @@ fn rewrite(model: &mut Model, options: &Options, target: Target, journal: &Journ
     }
     drop_value_info(model);
     if is_blocked(model) {
+        interface::unname_placeholders(model);
         let target = if target == Target::Portable && options.stop_after.is_some() { Target::Avx2 } else { target };
         target.block().into_iter().for_each(|block| guard::add(model, target, block));
         model.metadata.push((TARGET_KEY.to_owned(), target.to_string()));

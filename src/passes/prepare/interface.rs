@@ -38,6 +38,17 @@ pub fn change(model: &mut Model, options: &Options) -> Result<()> {
     Ok(())
 }
 
+/// The runtime shares a buffer between tensors whose sizes have the same names, even a name such as `?`. Reorders give
+/// it more chances to, so a placeholder that several inputs use becomes nameless, which is what it meant.
+pub fn unname_placeholders(model: &mut Model) {
+    let inputs = &mut model[GraphId::MAIN].inputs;
+    let has_placeholder = |port: &&Port| port.declared.shape().is_some_and(|dims| dims.iter().any(|dim| dim.name.is_some() && dim.symbol().is_none()));
+    if inputs.iter().filter(has_placeholder).count() > 1 {
+        let dims = inputs.iter_mut().filter_map(|port| port.declared.tensor.as_mut()?.shape.as_mut()).flatten();
+        dims.filter(|dim| dim.symbol().is_none()).for_each(|dim| dim.name = None);
+    }
+}
+
 fn freeze(model: &mut Model) {
     for port in std::mem::take(&mut model[GraphId::MAIN].inputs) {
         match model[port.value].source.clone() {
