@@ -94,9 +94,13 @@ impl Machine {
 
         // The cycles that one tap of one input channel takes along a row of `columns`, over all filter sets.
         let unrolled = if lanes == 8 { 3 } else { 6 };
-        let step = |filters: usize, outputs: usize| if filters * outputs == 0 { 0.0 } else { ((filters * outputs) as f64 / 2.0).max(LATENCY) };
+        let step = |filters: usize, outputs: usize| {
+            // Too few sums wait on each other, though the next iteration fills some of the gaps.
+            let busy = (filters * outputs) as f64 / 2.0;
+            if busy == 0.0 { 0.0 } else { busy.max(0.7 * busy + 0.3 * LATENCY) }
+        };
         let sweep = |filters, columns: usize, edges: usize| {
-            (columns / unrolled) as f64 * step(filters, unrolled) + step(filters, columns % unrolled) + edges as f64 * step(filters, 1)
+            (columns / unrolled) as f64 * step(filters, unrolled) + step(filters, columns % unrolled) + edges as f64 * step(filters, 1) * 1.4
         };
         let cycles = |columns, edges| (blocks / FILTER_SET) as f64 * sweep(FILTER_SET, columns, edges) + sweep(blocks % FILTER_SET, columns, edges);
 
@@ -123,8 +127,11 @@ impl Machine {
         let ([height, width], edges) = (shape.size, shape.edge_columns());
         let rows = shape.batch * shape.outputs.div_ceil(self.lanes()) as f64 * height as f64;
         let taps = shape.kernel_rows() * shape.extents[1].kernel as f64 * self.lanes() as f64 / VECTOR;
-        let per_row = Unit::Tap.times(taps * (width - edges) as f64) + Unit::EdgeTap.times(taps * edges as f64) + Unit::Row.times(1.0);
-        self.spread(per_row * rows + Self::traffic(rows * (width * self.lanes()) as f64), rows)
+        // A row that reaches into the padding first walks the whole height of the kernel.
+        let walk = (shape.extents[0].kernel as f64 - shape.kernel_rows()) / 4.0;
+        let per_row = Unit::Tap.times(taps * (width - edges) as f64) + Unit::EdgeTap.times(taps * edges as f64) + Unit::Row.times(1.0 + walk);
+        let skipped = (shape.extents[0].stride * shape.extents[1].stride).min(shape.taps() as usize) as f64;
+        self.spread(per_row * rows + Self::traffic(rows * (width * self.lanes()) as f64 * (1.0 + skipped) / 2.0), rows)
     }
 
     /// A standard convolution that the runtime does not block either: a matrix product for each group, over patches

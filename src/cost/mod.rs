@@ -61,6 +61,8 @@ const VECTOR: f64 = 8.0;
 const GRAIN: f64 = 32_768.0;
 /// Floats that fit in a core's own cache, beside an output of the same size.
 const NEAR: f64 = 65_536.0;
+/// The same for its part of the shared cache.
+const FAR: f64 = 1_048_576.0;
 
 impl Machine {
     /// Channels in a block. A target without blocks runs on such a CPU too.
@@ -81,14 +83,14 @@ impl Machine {
         }
         let mut shared = work * ((pieces / cores).ceil() / pieces);
         // Cores share the path to memory, and each reads what another has written.
-        for unit in [Unit::Stream, Unit::Far, Unit::Weight] {
+        for unit in [Unit::Stream, Unit::Far, Unit::Distant, Unit::Weight] {
             shared.0[unit as usize] *= libm::pow(cores.min(pieces), 0.35);
         }
         shared + Unit::Node.times(1.0) + Unit::Fork.times(libm::log2(cores))
     }
 
     fn traffic(floats: f64) -> Work {
-        Unit::Stream.times(floats / VECTOR) + Unit::Far.times((floats - NEAR).max(0.0) / VECTOR)
+        Unit::Stream.times(floats / VECTOR) + Unit::Far.times((floats - NEAR).max(0.0) / VECTOR) + Unit::Distant.times((floats - FAR).max(0.0) / VECTOR)
     }
 
     /// An operator that reads and writes `floats` once, on all cores.

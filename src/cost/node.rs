@@ -48,7 +48,8 @@ impl Machine {
             Op::Split => self.copy(guessed(input), guessed(&output[ops::split(node)?.0..])),
             Op::Slice | Op::Pad | Op::Gather => {
                 let last_changed = input.iter().zip(output).rposition(|(before, after)| before != after).unwrap_or(0);
-                self.copy(len, guessed(output.get(last_changed..)?).max(8.0))
+                // A Pad fills and copies three runs for each row.
+                self.copy(len, guessed(output.get(last_changed..)?).max(8.0) / if node.op == Op::Pad { 3.0 } else { 1.0 }) + Unit::Node.times(1.0)
             }
             Op::MatMul => {
                 let ([.., rows, depth], [.., columns]) = (input, output) else { return None };

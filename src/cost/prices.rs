@@ -14,6 +14,8 @@ pub enum Unit {
     Stream,
     /// The surcharge on those that do not fit a core's own cache.
     Far,
+    /// The further surcharge on those that do not fit the shared cache.
+    Distant,
     /// Reading eight weights, which no cache keeps from one run to the next.
     Weight,
     /// One contiguous run of a copy.
@@ -41,21 +43,22 @@ pub enum Unit {
 }
 
 /// In nanoseconds, and in the order of [`Unit`].
-pub const PRICES: [(Unit, f64); 16] = [
-    (Unit::Node, 650.0),
-    (Unit::Fork, 900.0),
-    (Unit::Stream, 0.8),
-    (Unit::Far, 0.5),
-    (Unit::Weight, 1.5),
+pub const PRICES: [(Unit, f64); 17] = [
+    (Unit::Node, 600.0),
+    (Unit::Fork, 970.0),
+    (Unit::Stream, 0.7),
+    (Unit::Far, 0.35),
+    (Unit::Distant, 1.3),
+    (Unit::Weight, 1.6),
     (Unit::Run, 8.0),
-    (Unit::Interleave, 1.0),
-    (Unit::Pointwise, 0.335),
-    (Unit::General, 0.335),
+    (Unit::Interleave, 1.5),
+    (Unit::Pointwise, 0.325),
+    (Unit::General, 0.32),
     (Unit::Accumulate, 0.3),
-    (Unit::Tap, 0.25),
+    (Unit::Tap, 0.26),
     (Unit::EdgeTap, 1.0),
-    (Unit::Row, 12.0),
-    (Unit::Product, 0.2),
+    (Unit::Row, 10.0),
+    (Unit::Product, 0.25),
     (Unit::Gemm, 100.0),
-    (Unit::Transcendental, 1.5),
+    (Unit::Transcendental, 1.8),
 ];

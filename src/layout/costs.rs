@@ -25,13 +25,13 @@ pub enum Grouping {
     Merged(usize),
     /// Each group is a convolution of its own.
     Separate,
-    /// Groups of one input: a depthwise convolution for each of a group's outputs.
-    Multiplier,
+    /// Each group has a lane, and a depthwise convolution joins each of its inputs to each of its outputs.
+    Depthwise,
 }
 
 impl Grouping {
-    /// The cheapest legal one, and its cost.
-    pub fn best(machine: &Machine, shape: &ConvShape, is_finite: bool) -> (Self, Work) {
+    /// The cheapest legal one, and its cost. `takes_any_map` tells whether the input can be had in any lanes for free.
+    pub fn best(machine: &Machine, shape: &ConvShape, is_finite: bool, takes_any_map: bool) -> (Self, Work) {
         let (group, inputs, outputs) = (shape.group, shape.inputs / shape.group, shape.outputs / shape.group);
         let is_aligned = |count: usize| [inputs, outputs].iter().all(|size| (size * count).is_multiple_of(machine.lanes()));
         let merges = (1..=group).filter(|&count| group.is_multiple_of(count) && (count == group || is_aligned(count)) && (count == 1 || is_finite));
@@ -41,8 +41,8 @@ impl Grouping {
         let one_group = ConvShape { inputs: machine.padded(inputs) + machine.lanes(), outputs, group: 1, ..*shape };
         let copies = machine.pass(shape.pixels() * one_group.inputs as f64) + machine.pass(shape.pixels() * machine.padded(outputs) as f64);
         options.push((Self::Separate, (machine.conv(&one_group) + copies) * group as f64 * if is_finite { 1.0 } else { 2.0 }));
-        if inputs == 1 {
-            options.push((Self::Multiplier, machine.depthwise(&ConvShape { outputs: group, ..*shape }) * outputs as f64));
+        if inputs == 1 || (takes_any_map && inputs * outputs <= 16) {
+            options.push((Self::Depthwise, machine.depthwise(&ConvShape { outputs: group, ..*shape }) * (inputs * outputs) as f64));
         }
         options.into_iter().min_by(|a, b| a.1.nanoseconds().total_cmp(&b.1.nanoseconds())).expect("groups can always be separated")
     }
@@ -65,7 +65,7 @@ fn convolution(machine: &Machine, node: NodeView, conv: &Conv) -> Option<[Work; 
         _ if conv.is_depthwise() => machine.depthwise(&shape),
         1 if conv.is_transposed() => machine.conv(&ConvShape { inputs: machine.padded(conv.inputs), ..shape }),
         1 => machine.conv(&shape),
-        _ => Grouping::best(machine, &shape, input.is_finite()).1,
+        _ => Grouping::best(machine, &shape, input.is_finite(), false).1,
     };
     if conv.is_transposed() && conv.window.is_strided() {
         let len = padded_len(machine, result);

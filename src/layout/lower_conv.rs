@@ -72,7 +72,7 @@ impl<'m> Lowering<'m> {
         let (inputs, outputs) = (conv.inputs / conv.group, conv.outputs / conv.group);
         let shape = ConvShape::of(conv, node.shape(0)?)?;
         let mut parts = Vec::new();
-        match Grouping::best(&self.context.machine, &shape, node.value(0)?.is_finite()).0 {
+        match Grouping::best(&self.context.machine, &shape, node.value(0)?.is_finite(), layer.phases.is_none() && self.can_redo(conv.input)).0 {
             Grouping::Merged(count) if count == conv.group => {
                 let input = self.read(conv.input)?;
                 parts.push(Part::new(self.dense(&layer.merged(count, count), input, &in_order)?, in_order));
@@ -92,16 +92,38 @@ impl<'m> Lowering<'m> {
                     parts.push(Part::new(self.dense(&layer, own, &lanes)?, lanes));
                 }
             }
-            Grouping::Multiplier => {
+            Grouping::Depthwise if inputs == 1 => {
                 for part in self.read_parts(conv.input)? {
-                    for copy in 0..outputs as u32 {
-                        let lanes: Lanes = part.lanes.iter().map(|lane| lane.map(|input| input * outputs as u32 + copy)).collect();
-                        parts.push(Part::new(self.depthwise(&layer, part.value, &lanes)?, lanes));
-                    }
+                    parts.extend(self.group_per_lane(&layer, &[part.value], &part.lanes, outputs)?);
                 }
+            }
+            Grouping::Depthwise => {
+                let member = |at: usize| self.conform(conv.input, &lanes_of((at..conv.inputs).step_by(inputs), self.block));
+                let members: Vec<ValueId> = (0..inputs).map(member).collect::<Option<_>>()?;
+                parts = self.group_per_lane(&layer, &members, &lanes_of(0..conv.group, self.block), outputs)?;
             }
         }
         Some(Blocked::new(parts))
+    }
+
+    /// `members` hold the first, second and further inputs of the groups that `groups` names. Gives a part for each
+    /// of a group's `outputs`.
+    fn group_per_lane(&mut self, layer: &Layer, members: &[ValueId], groups: &Lanes, outputs: usize) -> Option<Vec<Part>> {
+        let part = |output: u32| {
+            let lanes: Lanes = groups.iter().map(|lane| lane.map(|group| group * outputs as u32 + output)).collect();
+            let mut sum = None;
+            for (column, &member) in members.iter().enumerate() {
+                let conv = self.prepare(layer, member, &lanes, lanes_of([column], 1), FilterKind::OihwBo, lanes.len())?;
+                sum = Some(self.chain(layer, conv, sum)?);
+            }
+            Some(Part::new(sum?, lanes))
+        };
+        (0..outputs as u32).map(part).collect()
+    }
+
+    /// `conv` added to the earlier links of a chain, the first of which has the bias.
+    fn chain(&mut self, layer: &Layer, conv: Conv, sum: Option<ValueId>) -> Option<ValueId> {
+        self.emit(layer, &Conv { sum, bias: conv.bias.filter(|_| sum.is_none()), ..conv })
     }
 
     /// A convolution without groups, with its outputs in `lanes`.
@@ -147,7 +169,7 @@ impl<'m> Lowering<'m> {
         let reading = |inputs: usize| machine.conv(&ConvShape { inputs, ..shape });
         let input_len = |lanes: usize| shape.pixels() * (lanes * shape.extents[0].stride * shape.extents[1].stride) as f64;
         let trimming = |part: &Part| match part.live(self.block).len() {
-            live if live < part.lanes.len() => machine.copy(input_len(live), f64::INFINITY),
+            live if live < part.lanes.len() => machine.copy(input_len(live), f64::INFINITY) + Unit::Node.times(1.0),
             _ => Work::default(),
         };
         let options = |part: &Part| [reading(part.lanes.len()), trimming(part) + reading(part.live(self.block).len())].map(Work::nanoseconds);
@@ -166,7 +188,7 @@ impl<'m> Lowering<'m> {
         let mut sum = None;
         for part in parts {
             let conv = self.prepare(layer, part.value, lanes, part.lanes, FilterKind::OihwBiBo, 1)?;
-            sum = Some(self.emit(layer, &Conv { sum, bias: conv.bias.filter(|_| sum.is_none()), ..conv })?);
+            sum = Some(self.chain(layer, conv, sum)?);
         }
         sum
     }

@@ -6,12 +6,14 @@ use super::channels::{Blocked, Part};
 use super::costs::is_uniform;
 use super::lower::{Lowering, lifted};
 use super::lower_conv::Layer;
-use crate::ir::{Dim, NodeView, Op, ValueId};
+use crate::ir::{Attribute, Dim, NodeView, Op, ValueId};
 use crate::ops::{self, Affine, Conv, Window};
 use crate::tensor::Lanes;
 
 /// How many operators after a convolution may be lowered again to change their channel map.
 const DEEPEST_REDO: usize = 4;
+/// Broadcasting row by row is slow on rows shorter than this.
+const SHORT_ROW: usize = 48;
 
 impl<'m> Lowering<'m> {
     pub fn affine(&mut self, affine: &Affine) -> Option<Blocked> {
@@ -87,8 +89,12 @@ impl<'m> Lowering<'m> {
             is_gate.then_some(if data == 0 { (first, second) } else { (second, first) })
         })?;
         let (batch, channels, height, width) = self.builder.blocked_shape(data)?;
-        // The number of groups is an attribute, so a batch of gates must have a known size.
-        let images = self.builder.blocked_shape(gate)?.0.size().filter(|&images| images * channels <= 1 << 20)?;
+        // The number of groups is an attribute, so a batch of unknown size is spread over the map instead.
+        let Some(images) = self.builder.blocked_shape(gate)?.0.size().filter(|&images| images * channels <= 1 << 20) else {
+            let scales = [1, 1, height.size()?, width.size().filter(|&width| width < SHORT_ROW)?];
+            let spread = self.builder.op_with(Op::BlockedUpsample, &[gate], vec![Attribute::new("scales", &scales[..])]);
+            return Some(self.builder.copy(&[data, spread]));
+        };
         let (groups, shape) = (images * channels, [batch, channels.into(), height.clone(), width.clone()]);
         let input = if images == 1 { data } else { self.builder.reshape(data, &[Dim::ONE, groups.into(), height, width], &[])? };
         let conv = if node.op == Op::Mul {
@@ -116,7 +122,7 @@ impl<'m> Lowering<'m> {
                     let (own, rank) = (self.builder.shape(value)?.len(), node.result_shape()?.len());
                     let axes: Vec<usize> = (0..rank - own).chain((rank == 3).then_some(2)).collect();
                     let map = if axes.is_empty() { value } else { self.builder.unsqueeze(value, &axes) };
-                    let filled = self.fill_lanes(map)?;
+                    let filled = self.builder.fill_lanes(map)?;
                     self.builder.storage(filled)?
                 }
             };
@@ -128,13 +134,6 @@ impl<'m> Lowering<'m> {
         }
         let applied = self.builder.copy(&views);
         self.builder.declared(applied)
-    }
-
-    /// A plain map of one channel, repeated in every lane of one block. The plain-input kernel does that fastest.
-    fn fill_lanes(&mut self, map: ValueId) -> Option<ValueId> {
-        let ones = self.builder.floats("ones", vec![self.block, 1, 1, 1], vec![1.0; self.block]);
-        let conv = self.builder.blocked_conv(map, ones, Window::point(), 1)?;
-        Some(self.builder.conv(&conv))
     }
 
     /// Whether `value` comes from a dense convolution through operators that nothing else reads, so that lowering them

@@ -111,9 +111,9 @@ impl<'m> Lowering<'m> {
             let stack = self.conform(input, &lanes)?;
             let mut phase = self.builder.shape(stack)?;
             phase[1] = in_order.len().into();
-            rows.push(self.builder.interleave_columns(stack, block.size, &phase, stack)?);
+            rows.push(self.builder.interleave_columns(stack, block.size, &phase, &[stack])?);
         }
-        Some(Blocked::new(vec![Part::new(self.builder.interleave_rows(&rows)?, in_order)]))
+        Some(Blocked::new(vec![Part::new(self.builder.interleave_rows(&rows, rows[0])?, in_order)]))
     }
 
     pub fn space_to_depth(&mut self, node: NodeView, block: BlockMove) -> Option<Blocked> {

@@ -77,8 +77,8 @@ pub fn polyphase(builder: &mut Builder, conv: &Conv, [rows, columns]: &[Vec<Phas
     let distinct: Vec<&Phase> = Phase::distinct(rows).collect();
     let results: Vec<ValueId> = distinct.iter().map(|row| one_row(builder, conv, row, columns)).collect::<Option<_>>()?;
     let in_turn: Vec<ValueId> = rows.iter().map(|row| Some(results[distinct.iter().position(|other| *other == row)?])).collect::<Option<_>>()?;
-    let whole = builder.interleave_rows(&in_turn)?;
-    builder.crop_blocked(whole, size, &[])
+    let whole = builder.interleave_rows(&in_turn, conv.input)?;
+    builder.crop_blocked(whole, 0, size, &[])
 }
 
 /// The rows of the output that belong to one phase of the height.
@@ -101,7 +101,7 @@ fn one_row(builder: &mut Builder, conv: &Conv, row: &Phase, columns: &[Phase]) -
     }
     let mut phase = builder.shape(stack)?;
     phase[1] = conv.outputs.into();
-    builder.interleave_columns(stack, columns.len(), &phase, stack)
+    builder.interleave_columns(stack, columns.len(), &phase, &[conv.input, stack])
 }
 
 impl Builder<'_> {

@@ -27,15 +27,15 @@ impl Builder<'_> {
         self.reshape(storage, &[batch.clone(), blocks * lanes, height.clone(), width.clone()], &[])
     }
 
-    /// The top left of a blocked tensor. Dynamic sizes are read from `sources`.
-    pub fn crop_blocked(&mut self, value: ValueId, size: &[Dim], sources: &[ValueId]) -> Option<ValueId> {
+    /// `size` rows and columns of a blocked tensor, from column `first` on. Dynamic sizes are read from `sources`.
+    pub fn crop_blocked(&mut self, value: ValueId, first: usize, size: &[Dim], sources: &[ValueId]) -> Option<ValueId> {
         if self.shape(value)?[2..] == *size {
             return Some(value);
         }
         let storage = self.storage(value)?;
         let mut target = self.shape(storage)?;
         target[2..4].clone_from_slice(size);
-        let cropped = self.crop(storage, &target, sources)?;
+        let cropped = self.crop(storage, &[0, 0, 0, first as i64, 0], &target, sources)?;
         self.declared(cropped)
     }
 
@@ -54,26 +54,34 @@ impl Builder<'_> {
         self.blocked_conv(input, weight, Window::new(extents), channels)
     }
 
-    /// `stack` holds, for each image, `count` blocked tensors of shape `phase` one after another. This gives the one
-    /// whose columns take turns among them. A ReorderOutput to channels last does that four times as fast as a
-    /// Transpose. Dynamic sizes are read from `source`.
-    pub fn interleave_columns(&mut self, stack: ValueId, count: usize, phase: &[Dim], source: ValueId) -> Option<ValueId> {
-        let ([batch, channels, height, width], block) = (phase, self.block()) else { return None };
-        let rows = &channels.div_floor(block as i64) * height;
-        let stack = self.reshape(stack, &[batch.clone(), (count * block).into(), rows, width.clone()], &[source])?;
-        let attributes = vec![Attribute::new("channels", count * block), Attribute::new("channels_last", 1_i64)];
-        let interleaved = if count == 1 { stack } else { self.op_with(Op::ReorderOutput, &[stack], attributes) };
-        self.reshape(interleaved, &[batch.clone(), channels.clone(), height.clone(), width * count as i64], &[source])
+    /// A plain map of one channel, repeated in every lane of one block. The plain-input kernel does that fastest.
+    pub fn fill_lanes(&mut self, map: ValueId) -> Option<ValueId> {
+        let ones = self.floats("ones", vec![self.block(), 1, 1, 1], vec![1.0; self.block()]);
+        let conv = self.blocked_conv(map, ones, Window::point(), 1)?;
+        Some(self.conv(&conv))
     }
 
-    /// The blocked tensor whose rows take turns among `phases`.
-    pub fn interleave_rows(&mut self, phases: &[ValueId]) -> Option<ValueId> {
+    /// `stack` holds, for each image, `count` blocked tensors of shape `phase` one after another. This gives the one
+    /// whose columns take turns among them. A ReorderOutput to channels last does that four times as fast as a
+    /// Transpose. Dynamic sizes are read from `sources`.
+    pub fn interleave_columns(&mut self, stack: ValueId, count: usize, phase: &[Dim], sources: &[ValueId]) -> Option<ValueId> {
+        let ([batch, channels, height, width], block) = (phase, self.block()) else { return None };
+        let rows = &channels.div_floor(block as i64) * height;
+        let stack = self.reshape(stack, &[batch.clone(), (count * block).into(), rows, width.clone()], sources)?;
+        let attributes = vec![Attribute::new("channels", count * block), Attribute::new("channels_last", 1_i64)];
+        let interleaved = if count == 1 { stack } else { self.op_with(Op::ReorderOutput, &[stack], attributes) };
+        self.reshape(interleaved, &[batch.clone(), channels.clone(), height.clone(), width * count as i64], sources)
+    }
+
+    /// The blocked tensor whose rows take turns among `phases`. Dynamic sizes are read from `source` if they can
+    /// be, since another reader would keep an activation from fusing into a phase.
+    pub fn interleave_rows(&mut self, phases: &[ValueId], source: ValueId) -> Option<ValueId> {
         if let [only] = phases {
             return Some(*only);
         }
         let (batch, channels, height, width) = self.blocked_shape(phases[0])?;
         let stored: Vec<ValueId> = phases.iter().map(|&phase| self.storage(phase)).collect::<Option<_>>()?;
         let joined = self.concat(&stored, 3);
-        self.reshape(joined, &[batch, channels.into(), &height * phases.len() as i64, width], &[phases[0]])
+        self.reshape(joined, &[batch, channels.into(), &height * phases.len() as i64, width], &[source, phases[0]])
     }
 }

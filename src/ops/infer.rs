@@ -133,7 +133,9 @@ pub fn merge(old: &Facts, new: Facts, epoch: Option<Epoch>) -> Facts {
         }
         (old, new) => new.or_else(|| old.clone()),
     };
-    Facts { dtype: new.dtype.or(old.dtype), shape, contents, range: new.range.or(old.range) }
+    // Folding may since have hidden the constant that amplified the value.
+    let range = new.range.or(old.range).map(|range| range.amplified_if(old.range.is_some_and(|old| old.is_amplified)));
+    Facts { dtype: new.dtype.or(old.dtype), shape, contents, range }
 }
 
 /// Infers a node's outputs again. Returns whether anything was learned.
@@ -141,13 +143,10 @@ pub fn refresh(model: &mut Model, node: NodeId) -> bool {
     learn_from_filter(model, node);
     let epoch = Epoch::now();
     let mut changed = false;
-    // Folding may since have hidden the factor that made an Exp suspect.
-    let may_overflow = model.view(node).of(Op::Exp).and_then(NodeView::result).is_some_and(|result| result.facts.dtype.is_some() && !result.is_finite());
     for (output, facts) in model[node].outputs.clone().into_iter().zip(infer(model.view(node))) {
         let Some(value) = output.map(|output| &mut model[output]) else { continue };
         let mut facts = merge(&value.facts, facts, Some(epoch));
         facts.dtype = facts.dtype.or_else(|| declared_dtype(value.declared.as_ref()?));
-        facts.range = facts.range.filter(|_| !may_overflow);
         changed |= facts != value.facts;
         value.facts = facts;
     }

@@ -6,6 +6,7 @@ use crate::ir::{Dim, NodeView, Op};
 /// `alpha * A * B + beta * C`, with either matrix transposed.
 #[derive(Clone, Copy, Debug)]
 pub struct Gemm {
+    pub alpha: f32,
     pub beta: f32,
     pub transposes: [bool; 2],
 }
@@ -13,6 +14,7 @@ pub struct Gemm {
 impl Gemm {
     pub fn parse(node: NodeView) -> Option<Self> {
         (node.op == Op::Gemm).then(|| Self {
+            alpha: node.float("alpha").unwrap_or(1.0),
             beta: node.float("beta").unwrap_or(1.0),
             transposes: [node.flag("transA"), node.flag("transB")],
         })

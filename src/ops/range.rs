@@ -4,7 +4,7 @@
 //! finite, and sums and products of finite values too. So is Exp, unless its input is bounded
 //! beyond what it can take, or visibly amplified.
 
-use super::{Activation, Affine, Conv, Pad, is_reshape, is_unary};
+use super::{Activation, Affine, Conv, Pad, is_reshape};
 use crate::ir::{NodeView, Op};
 use crate::tensor::Interval;
 
@@ -19,7 +19,7 @@ pub(super) fn infer(node: NodeView) -> Option<Interval> {
     let finite = || all().all(|range| range.is_some()).then_some(Interval::FINITE);
     let provided = |holds: bool| holds.then_some(Interval::FINITE);
     if let Some(activation) = Activation::parse(node) {
-        return activation.range(of(0)?);
+        return Some(activation.range(of(0)?)?.amplified_if(of(0)?.is_amplified));
     }
     match node.op {
         _ if is_reshape(&node.op) => of(0),
@@ -38,19 +38,19 @@ pub(super) fn infer(node: NodeView) -> Option<Interval> {
         Add | Sum => all().reduce(|a, b| Some(add(a?, b?)))?,
         Sub => Some(add(of(0)?, negate(of(1)?))),
         Neg => Some(negate(of(0)?)),
-        Mul if node.input(0) == node.input(1) => of(0).and(Some(Interval::NON_NEGATIVE)),
+        Mul if node.input(0) == node.input(1) => of(0).and(Some(Interval::NON_NEGATIVE.amplified_if(true))),
         Mul => Some(multiply(of(0)?, of(1)?)),
         Div => Some(multiply(of(0)?, reciprocal(of(1)?)?)),
         Reciprocal => reciprocal(of(0)?),
         Sqrt => of(0).filter(|range| range.low >= 0.0).map(|range| Interval::new(range.low.sqrt(), range.high.sqrt())),
         Log => provided(of(0)?.low > 0.0),
-        Exp => of(0).filter(|range| range.high < LARGEST_EXPONENT || (range.high.is_infinite() && !is_amplified(node))).map(|range| Interval::new(libm::exp(range.low), libm::exp(range.high))),
+        Exp => of(0).filter(|range| range.high < LARGEST_EXPONENT || (range.high.is_infinite() && !range.is_amplified)).map(|range| Interval::new(libm::exp(range.low), libm::exp(range.high)).amplified_if(true)),
         Pow => {
             let (base, exponent) = (of(0)?, node.scalar(1).filter(|exponent| exponent.abs() <= 4.0)?);
             let is_defined = base.low > 0.0 || (exponent > 0.0 && (base.low == 0.0 || exponent.fract() == 0.0));
-            is_defined.then_some(if base.low >= 0.0 || exponent % 2.0 == 0.0 { Interval::NON_NEGATIVE } else { Interval::FINITE })
+            is_defined.then_some(if base.low >= 0.0 || exponent % 2.0 == 0.0 { Interval::NON_NEGATIVE } else { Interval::FINITE }.amplified_if(true))
         }
-        Abs | Softplus | ReduceL1 | ReduceL2 | ReduceSumSquare => of(0).and(Some(Interval::NON_NEGATIVE)),
+        Abs | Softplus | ReduceL1 | ReduceL2 | ReduceSumSquare => Some(Interval::NON_NEGATIVE.amplified_if(of(0)?.is_amplified)),
         ReduceSum => of(0).map(|range| if range.low >= 0.0 { Interval::NON_NEGATIVE } else { Interval::FINITE }),
         Softmax => of(0).and(Some(Interval::UNIT)),
         Erf | Sin | Cos | Sign | Softsign => of(0).and(Some(Interval::new(-1.0, 1.0))),
@@ -66,30 +66,24 @@ pub(super) fn infer(node: NodeView) -> Option<Interval> {
     }
 }
 
-/// Whether the input of `node` has just been through a large constant, a power or another Exp.
-fn is_amplified(node: NodeView) -> bool {
+/// Whether arithmetic on `a` and `b` gives an amplified result.
+fn amplifies(a: Interval, b: Interval) -> bool {
     const LARGE: f64 = 8.0;
-    let is_settled = |node: &NodeView| node.input(0).is_some_and(|input| input.index() < node.model().value_limit());
-    let operand = |node: &NodeView<'_>| Affine::parse(*node).map(|affine| affine.input).or(node.input(0).filter(|_| is_unary(&node.op)));
-    let first = Some(node).filter(is_settled).and_then(|node| node.source(0));
-    std::iter::successors(first, |link| node.model().producer(operand(link)?)).take(4).any(|link| match Affine::parse(link) {
-        Some(affine) => affine.scales().iter().chain(affine.shifts()).any(|number| number.abs() > LARGE),
-        None => matches!(link.op, Op::Exp | Op::Pow),
-    })
+    [a, b].iter().any(|range| range.is_amplified || [range.low, range.high].iter().any(|bound| (LARGE..1e38).contains(&bound.abs())))
 }
 
 fn add(a: Interval, b: Interval) -> Interval {
-    Interval::new(a.low + b.low, a.high + b.high)
+    Interval::new(a.low + b.low, a.high + b.high).amplified_if(amplifies(a, b))
 }
 
 fn negate(a: Interval) -> Interval {
-    Interval::new(-a.high, -a.low)
+    Interval { low: -a.high, high: -a.low, ..a }
 }
 
 fn multiply(a: Interval, b: Interval) -> Interval {
     // An infinite bound stands for a finite value, so zero wins.
     let times = |a: f64, b: f64| if a == 0.0 || b == 0.0 { 0.0 } else { a * b };
-    Interval::around([times(a.low, b.low), times(a.low, b.high), times(a.high, b.low), times(a.high, b.high)])
+    Interval::around([times(a.low, b.low), times(a.low, b.high), times(a.high, b.low), times(a.high, b.high)]).amplified_if(amplifies(a, b))
 }
 
 fn reciprocal(a: Interval) -> Option<Interval> {

@@ -38,12 +38,15 @@ mod algebra {
     pub mod merge_branches;
     pub mod merge_chains;
     pub mod merge_siblings;
+    pub mod single_rows;
     pub mod small_side;
 }
 
 /// Rules on blocked operators.
 mod blocked {
     pub mod fuse;
+    pub mod gate_filters;
+    pub mod kernel_shapes;
     pub mod low_resolution;
 }
 
@@ -51,6 +54,7 @@ mod blocked {
 mod finish {
     pub mod guard;
     pub mod portable;
+    pub mod value_info;
     pub mod weights;
 }
 

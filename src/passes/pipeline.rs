@@ -7,7 +7,7 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use anyhow::{Context as _, Result, bail, ensure};
 
 use super::finish::weights::{self, Storage};
-use super::finish::{guard, portable};
+use super::finish::{guard, portable, value_info};
 use super::prepare::{expand_blocked, interface};
 use super::simplify::{branches, duplicates, fold_constants};
 use super::table::{self, Action, Stage};
@@ -110,7 +110,8 @@ fn rewrite(model: &mut Model, options: &Options, target: Target, journal: &Journ
     if let Some(storage) = storage {
         weights::store(model, &context, storage);
     }
-    drop_value_info(model);
+    value_info::drop_inferred(model);
+    value_info::name_sums(model);
     if is_blocked(model) {
         interface::unname_placeholders(model);
         let target = if target == Target::Portable && options.stop_after.is_some() { Target::Avx2 } else { target };
@@ -198,17 +199,5 @@ fn suggest_freezing(model: &Model, journal: &Journal) {
     if count > 0 {
         let note = format!("callers may override the weights of {count} layers; if none does, --freeze-initializers lets them be optimized");
         journal.record(|entries| entries.notes.push(note));
-    }
-}
-
-/// The runtime trusts a stale `value_info` where it cannot infer a size itself. Entries stay where they are all that
-/// is known, and otherwise keep only their type and doc string.
-fn drop_value_info(model: &mut Model) {
-    for value in model.value_ids() {
-        let is_inferred = model[value].producer().is_some_and(|node| !matches!(model[node].op, Op::Other(_))) && model[value].shape().is_some();
-        if let Some(mut declared) = model[value].declared.take_if(|_| is_inferred).filter(|declared| !declared.extra.is_empty()) {
-            declared.tensor.iter_mut().for_each(|tensor| tensor.shape = None);
-            model[value].declared = Some(declared);
-        }
     }
 }

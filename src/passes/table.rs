@@ -40,12 +40,18 @@ pub const STANDARD: &[Stage] = &[
     &[OPEN_UP, TIDY, RECOGNISE],
     &[DUPLICATES, TRANSPOSES, TIDY, RECOGNISE],
     &[TIDY, FOLD],
-    &[TIDY, FOLD, ALGEBRA],
+    &[CLASSIFIERS, TIDY, FOLD, ALGEBRA],
     &[DUPLICATES],
 ];
 
 /// These run for each block size.
-pub const BLOCKED: &[Stage] = &[&[LAYOUT, DUPLICATES, FUSE, LOW_RESOLUTION], &[WINOGRAD, FUSE, VIEWS], &[DUPLICATES]];
+pub const BLOCKED: &[Stage] = &[
+    &[LAYOUT, DUPLICATES, FUSE, LOW_RESOLUTION],
+    &[GATES],
+    &[KERNELS],
+    &[WINOGRAD, FUSE, VIEWS],
+    &[DUPLICATES],
+];
 
 #[rustfmt::skip]
 mod groups {
@@ -88,6 +94,9 @@ mod groups {
         rule("fold-pads", simplify::fold_pads::rule, "Fold a zero Pad into the next Conv"),
         rule("unit-transposes", simplify::reshapes::from_transpose, "Turn a Transpose that moves no data into a Reshape"),
     ];
+    pub const CLASSIFIERS: &[Pass] = &[
+        sweep("single-rows", algebra::single_rows::convert, "Run a large Gemm on one row as a pointwise convolution"),
+    ];
     pub const ALGEBRA: &[Pass] = &[
         rule("gated-residual", algebra::gated_residual::rule, "Turn x + x*g into x*(1 + g)"),
         rule("merge-chains", algebra::merge_chains::rule, "Merge convolutions with nothing between them"),
@@ -106,6 +115,12 @@ mod groups {
     ];
     pub const LOW_RESOLUTION: &[Pass] = &[
         rule("low-resolution", blocked::low_resolution::rule, "Convolve an upsampled map at its first resolution"),
+    ];
+    pub const GATES: &[Pass] = &[
+        rule("gate-filters", blocked::gate_filters::rule, "Apply a squeeze-and-excite gate to the next filter instead of the map"),
+    ];
+    pub const KERNELS: &[Pass] = &[
+        rule("kernel-shapes", blocked::kernel_shapes::rule, "Give the runtime's kernels longer rows and fewer padded columns"),
     ];
     pub const WINOGRAD: &[Pass] = &[
         sweep("winograd", winograd::transform, "Convolve with fewer multiplications, and larger filters"),

@@ -127,11 +127,7 @@ impl<'m> Builder<'m> {
         let anchor = self.anchor;
         let inputs: Vec<_> = inputs.iter().copied().map(Some).chain(anchor.inputs.iter().copied().skip(inputs.len())).collect();
         let count = anchor.outputs.iter().rposition(Option::is_some).map_or(1, |last| last + 1);
-        let outputs = self.node(anchor.op.clone(), &inputs, attributes, count, true);
-        if anchor.op == Op::Exp && anchor.result().is_some_and(|result| !result.is_finite()) {
-            self.assume_range(outputs[0], None);
-        }
-        outputs
+        self.node(anchor.op.clone(), &inputs, attributes, count, true)
     }
 
     /// Makes every reader of `old`, the new nodes included, read `new`.

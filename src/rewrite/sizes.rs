@@ -73,19 +73,23 @@ impl Builder<'_> {
         Some(reshaped)
     }
 
-    /// The start of `input` on each axis, up to `target`. A size that differs from the input's by more than a number
-    /// is read from `sources`, which needs opset 10.
-    pub fn crop(&mut self, input: ValueId, target: &[Dim], sources: &[ValueId]) -> Option<ValueId> {
+    /// The part of `input` that begins at `starts` and has the shape `target`. A size that differs from the input's by
+    /// more than a number is read from `sources`, which needs opset 10.
+    pub fn crop(&mut self, input: ValueId, starts: &[i64], target: &[Dim], sources: &[ValueId]) -> Option<ValueId> {
         let shape = self.shape(input)?;
         let axes: Vec<usize> = (0..shape.len()).filter(|&axis| shape[axis] != target[axis]).collect();
-        let end = |&axis: &usize| target[axis].known().or((&target[axis] - &shape[axis]).known()).map_or_else(|| target[axis].clone(), Dim::Known);
+        let end = |&axis: &usize| {
+            let end = &target[axis] + starts[axis];
+            let from_the_back = (&end - &shape[axis]).known().map(|back| if back == 0 { i64::MAX } else { back });
+            end.known().or(from_the_back).map_or(end, Dim::Known)
+        };
         let ends: Vec<Dim> = axes.iter().map(end).collect();
         let cropped = match ends.iter().map(Dim::known).collect::<Option<Vec<_>>>() {
             _ if axes.is_empty() => return Some(input),
-            Some(ends) => self.slice(input, &axes.iter().zip(ends).map(|(&axis, end)| Slice::new(axis, 0, end)).collect::<Vec<_>>())?,
+            Some(ends) => self.slice(input, &axes.iter().zip(ends).map(|(&axis, end)| Slice::new(axis, starts[axis], end)).collect::<Vec<_>>())?,
             None if self.opset() < 10 => return None,
             None => {
-                let (starts, ends) = (self.ints(&vec![0; axes.len()]), self.sizes(&ends, sources)?);
+                let (starts, ends) = (self.ints(&axes.iter().map(|&axis| starts[axis]).collect::<Vec<_>>()), self.sizes(&ends, sources)?);
                 let axes = self.ints(&axes.iter().map(|&axis| axis as i64).collect::<Vec<_>>());
                 self.op(Op::Slice, &[input, starts, ends, axes])
             }

@@ -10,6 +10,8 @@ use super::DType;
 pub struct Interval {
     pub low: f64,
     pub high: f64,
+    /// Whether the elements have just been through a large constant or a power, and so may be huge.
+    pub is_amplified: bool,
 }
 
 impl Interval {
@@ -19,7 +21,7 @@ impl Interval {
     pub const ZERO: Self = Self::new(0.0, 0.0);
 
     pub const fn new(low: f64, high: f64) -> Self {
-        Self { low, high }
+        Self { low, high, is_amplified: false }
     }
 
     /// The smallest interval around `points`.
@@ -28,7 +30,11 @@ impl Interval {
     }
 
     pub fn union(self, other: Self) -> Self {
-        Self::new(self.low.min(other.low), self.high.max(other.high))
+        Self::new(self.low.min(other.low), self.high.max(other.high)).amplified_if(self.is_amplified || other.is_amplified)
+    }
+
+    pub fn amplified_if(self, condition: bool) -> Self {
+        Self { is_amplified: self.is_amplified || condition, ..self }
     }
 }
 

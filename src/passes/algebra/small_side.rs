@@ -34,13 +34,13 @@ fn after_pool(context: &Context, node: NodeView) -> Option<Patch> {
         }),
         _ => false,
     };
-    let source = node.private_source(0).filter(|_| averages_data)?;
+    let source = node.source(0).filter(|_| averages_data)?;
     let conv = pointwise(source)?;
     let mut builder = Builder::at(node);
     let pooled = builder.copy(&[conv.input]);
     builder.move_to(source);
     let result = builder.conv(&Conv { input: pooled, ..conv });
-    context.pays(context.cost([source, node]), context.cost(builder.nodes())).then(|| builder.replacing(node, result))?
+    context.pays(context.cost([node].into_iter().chain(node.private_source(0))), context.cost(builder.nodes())).then(|| builder.replacing(node, result))?
 }
 
 /// A convolution of a Concat is the sum of convolutions of its parts. An upsampled part is taken out, for the rule

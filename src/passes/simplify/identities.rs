@@ -3,7 +3,6 @@
 use crate::ir::{Dim, NodeView, Op, ValueId};
 use crate::ops::{self, Pad, Pool, Resize, Slice};
 use crate::rewrite::{Builder, Context, Patch};
-use crate::tensor::Interval;
 
 pub fn rule(_: &Context, node: NodeView) -> Option<Patch> {
     let is_only_result = node.present_outputs().skip(1).all(|output| !node.model()[output].is_used());
@@ -15,7 +14,7 @@ pub fn rule(_: &Context, node: NodeView) -> Option<Patch> {
 
 fn passed_through(node: NodeView) -> Option<ValueId> {
     let keeps_shape = |index| node.shape(index).is_some() && node.shape(index) == node.result_shape();
-    let is_all = |index, number| node.facts(index).is_some_and(|facts| facts.range == Some(Interval::new(number, number)));
+    let is_all = |index, number| node.facts(index).is_some_and(|facts| facts.range.is_some_and(|range| (range.low, range.high) == (number, number)));
     let neutral = |data, other, number| node.input(data).filter(|_| keeps_shape(data) && is_all(other, number));
     let is_identity = match node.op {
         Op::Identity => true,

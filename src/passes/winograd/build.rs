@@ -7,8 +7,8 @@
 //! real row, and the runtime skips the rest as padding. So each band of the output applies its own row of the kernel,
 //! and one node does the work of a small matrix product.
 
-use super::plan::{Plan, Step};
-use super::scheme::Scheme;
+use super::plan::{MOST_ROWS, Plan, Step};
+use super::scheme::{Scheme, bands};
 use crate::ir::{Dim, Op, ValueId};
 use crate::ops::{Conv, Extent};
 use crate::rewrite::Builder;
@@ -18,8 +18,10 @@ use crate::tensor::Matrix;
 pub fn build(builder: &mut Builder, conv: &Conv, plan: &Plan, size: &[Dim]) -> Option<ValueId> {
     let linear = Conv { sum: None, activation: None, ..conv.clone() };
     let is_exact = plan.steps.iter().all(|step| &size[step.axis].div_ceil(step.scheme.tile() as i64) * step.scheme.tile() as i64 == size[step.axis]);
+    let first = plan.steps.iter().map(|step| step.scheme.early_tiles() * step.scheme.tile()).sum();
     if let [Step { axis: 0, scheme, .. }, inner @ ..] = &plan.steps[..]
         && is_exact
+        && first == 0
     {
         return along_height(builder, conv, scheme, inner);
     }
@@ -28,6 +30,7 @@ pub fn build(builder: &mut Builder, conv: &Conv, plan: &Plan, size: &[Dim]) -> O
     let overhang = [0, 1].map(|axis| (&shape[2 + axis] - &size[axis]).size());
     if let [Some(rows), Some(columns)] = overhang
         && rows + columns > 0
+        && first == 0
     {
         // A window that ends on a tap of zero crops, and takes the Sum and activation too.
         let extents = [rows, columns].map(|extra| Extent { kernel: 1 + usize::from(extra > 0), dilation: extra.max(1), ..Extent::POINT });
@@ -35,7 +38,7 @@ pub fn build(builder: &mut Builder, conv: &Conv, plan: &Plan, size: &[Dim]) -> O
         let crop = builder.stencil(tiled, extents, &taps)?;
         return Some(builder.conv(&Conv { sum: conv.sum, activation: conv.activation, ..crop }));
     }
-    let cropped = builder.crop_blocked(tiled, size, &[conv.input])?;
+    let cropped = builder.crop_blocked(tiled, first, size, &[conv.input])?;
     Some(builder.finish_conv(conv, cropped))
 }
 
@@ -76,13 +79,6 @@ fn each_product(builder: &mut Builder, conv: &Conv, scheme: &Scheme, axis: usize
     (0..scheme.len()).map(product).collect()
 }
 
-/// The taps that make each band of a depthwise convolution apply one row of `matrix`, and the window of its height.
-fn bands(matrix: &Matrix, height: usize) -> (Extent, Vec<f64>) {
-    let reach = (matrix.rows() - 1) * height;
-    let taps = (0..matrix.rows()).rev().flat_map(|row| matrix.row(row)).copied().collect();
-    (Extent { kernel: matrix.rows(), stride: 1, dilation: height, before: reach, after: reach }, taps)
-}
-
 fn multiply(builder: &mut Builder, matrix: &Matrix, stack: ValueId) -> ValueId {
     let matrix = builder.floats("transform", vec![matrix.rows(), matrix.columns()], matrix.values().iter().copied());
     builder.op(Op::MatMul, &[matrix, stack])
@@ -105,8 +101,7 @@ fn along_height(builder: &mut Builder, conv: &Conv, scheme: &Scheme, inner: &[St
     };
     let tile_count = Dim::product([&batch, &blocks, &tiles]);
     let stack = builder.reshape(stack, &[tile_count.clone(), block.into(), Dim::ONE, (scheme.len() * columns).into()], &sources)?;
-    let (height, taps) = bands(&scheme.output, 1);
-    let mut combine = builder.stencil(stack, [height, Extent { kernel: scheme.len(), dilation: columns, ..Extent::POINT }], &taps)?;
+    let mut combine = combine(builder, scheme, stack, columns)?;
     if let Some(sum) = conv.sum {
         combine.sum = Some(builder.reshape(sum, &[tile_count, block.into(), scheme.tile().into(), width], &sources)?);
     }
@@ -133,7 +128,44 @@ fn along_width(builder: &mut Builder, conv: &Conv, step: &Step, inner: &[Step]) 
     };
     let mut phase = builder.shape(stack)?;
     phase[1] = conv.outputs.into();
-    let flat = builder.reshape(stack, &[phase[0].clone(), scheme.len().into(), Dim::product(&phase[1..])], &[])?;
-    let phases = multiply(builder, &scheme.output, flat);
-    builder.interleave_columns(phases, scheme.tile(), &phase, stack)
+    let phases = match Dim::product(&phase[1..]).size().filter(|&len| len <= MOST_ROWS * 64) {
+        _ if scheme.early_tiles() > 0 => {
+            let delayed = delayed_phases(builder, scheme, stack, &phase)?;
+            phase[3] = &phase[3] + scheme.early_tiles() as i64;
+            delayed
+        }
+        // Unlike a MatMul, this can take an activation.
+        Some(len) => {
+            let row = builder.reshape(stack, &[phase[0].clone(), block.into(), Dim::ONE, (scheme.len() * len / block).into()], &[])?;
+            let combine = combine(builder, scheme, row, len / block)?;
+            builder.conv(&combine)
+        }
+        None => {
+            let flat = builder.reshape(stack, &[phase[0].clone(), scheme.len().into(), Dim::product(&phase[1..])], &[])?;
+            multiply(builder, &scheme.output, flat)
+        }
+    };
+    builder.interleave_columns(phases, scheme.tile(), &phase, &[stack])
+}
+
+/// The output transform of a row that holds each product's `columns`, one after another.
+fn combine(builder: &mut Builder, scheme: &Scheme, row: ValueId, columns: usize) -> Option<Conv> {
+    let (height, taps) = bands(&scheme.output, 1);
+    builder.stencil(row, [height, Extent { kernel: scheme.len(), dilation: columns, ..Extent::POINT }], &taps)
+}
+
+/// Under a dilation, each output of a tile falls some tiles further on. Each gets a node whose pads put it there.
+fn delayed_phases(builder: &mut Builder, scheme: &Scheme, stack: ValueId, phase: &[Dim]) -> Option<ValueId> {
+    let (block, tile) = (builder.block(), scheme.tile());
+    let rows = (&phase[1] * &phase[2]).size()? / block;
+    let products = builder.reshape(stack, &[phase[0].clone(), block.into(), (scheme.len() * rows).into(), phase[3].clone()], &[])?;
+    let mut outputs: Vec<usize> = (0..tile).collect();
+    outputs.sort_by_key(|at| at * scheme.extent.dilation % tile);
+    let delayed = |at: usize| {
+        let shift = Extent { before: scheme.delay(at), after: scheme.early_tiles() - scheme.delay(at), ..Extent::POINT };
+        let sum = builder.stencil(products, [Extent { kernel: scheme.len(), dilation: rows, ..Extent::POINT }, shift], scheme.output.row(at))?;
+        Some(builder.conv(&sum))
+    };
+    let phases: Vec<ValueId> = outputs.into_iter().map(delayed).collect::<Option<_>>()?;
+    Some(builder.concat(&phases, 1))
 }

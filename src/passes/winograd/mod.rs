@@ -14,9 +14,10 @@ use crate::options::Goal;
 use crate::rewrite::{Builder, Context, Patch};
 use plan::{Layer, Plan};
 
-/// Longer kernels and strides are left alone.
+/// Longer kernels, strides and dilations are left alone.
 const LONGEST_KERNEL: usize = 11;
 const LONGEST_STRIDE: usize = 2;
+const LONGEST_DILATION: usize = 64;
 /// A layer grows only if it is predicted to take at most this share of its time.
 const CLEAR_GAIN: f64 = 0.9;
 /// Each time a layer's weights grow by their own size, that counts as this share of its time.
@@ -39,14 +40,14 @@ pub fn transform(model: &mut Model, context: &Context) -> Result<usize> {
 
 fn rewrite(context: &Context, node: NodeView, ranked: &mut FxHashMap<String, Vec<Plan>>) -> Option<Patch> {
     let conv = Conv::parse(node.of(Op::BlockedConv)?).filter(|conv| conv.window.is_explicit() && conv.window.taps() > 1)?;
-    let is_short = conv.window.extents.iter().all(|extent| extent.kernel <= LONGEST_KERNEL && extent.stride <= LONGEST_STRIDE);
+    let is_short = conv.window.extents.iter().all(|extent| extent.kernel <= LONGEST_KERNEL && extent.stride <= LONGEST_STRIDE && extent.dilation <= LONGEST_DILATION);
     // The transforms mix pixels that the original keeps apart, and rely on their cancelling.
     if !is_short || conv.inputs / conv.group < context.machine.lanes() || !node.value(0)?.is_finite() {
         return None;
     }
     let (input, size) = (node.shape(0)?, &node.result_shape()?[2..]);
     let is_static = [2, 3].map(|axis| input[axis].known().is_some());
-    let layer = Layer { shape: ConvShape::of(&conv, input)?, is_static, has_epilogue: conv.sum.is_some() || conv.activation.is_some() };
+    let layer = Layer { shape: ConvShape::of(&conv, input)?, is_static, has_sum: conv.sum.is_some(), has_activation: conv.activation.is_some() };
     ranked.entry(format!("{layer:?}")).or_insert_with(|| rank(context, &layer)).iter().find_map(|plan| {
         let mut builder = Builder::at(node);
         let result = build::build(&mut builder, &conv, plan, size)?;
@@ -57,6 +58,10 @@ fn rewrite(context: &Context, node: NodeView, ranked: &mut FxHashMap<String, Vec
 /// The variants that are worth building, best first.
 fn rank(context: &Context, layer: &Layer) -> Vec<Plan> {
     let direct = context.machine.conv(&layer.shape).nanoseconds();
+    if let Ok(want) = std::env::var("WPLAN") { // TEMP
+        let name = |p: &Plan| p.steps.iter().map(|s| format!("{}{}", ["h", "w"][s.axis], s.scheme.tile())).collect::<String>(); // TEMP
+        return Plan::all(layer).into_iter().filter(|p| name(p) == want).take(1).inspect(|p| eprintln!("{:.2}", direct / p.cost(&context.machine, layer).nanoseconds())).collect(); // TEMP
+    } // TEMP
     let score = |plan: &Plan| match context.options.cost_model {
         true => plan.cost(&context.machine, layer).nanoseconds() / direct + PRICE_OF_GROWTH * (plan.growth() - 1.0),
         // Tests should meet many variants, so the choice is scattered by the layer's sizes.

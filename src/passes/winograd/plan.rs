@@ -1,6 +1,6 @@
 //! The Winograd variants of a layer, and what each costs.
 
-use super::scheme::Scheme;
+use super::scheme::{Scheme, bands};
 use crate::cost::{ConvShape, Work};
 use crate::ops::Extent;
 use crate::target::Machine;
@@ -8,9 +8,9 @@ use crate::target::Machine;
 /// The most points along one axis, and the most for the product over both, that keep errors near those of the direct
 /// sum.
 const MOST_POINTS: usize = 8;
-const MOST_POINTS_2D: usize = 36;
+const MOST_POINTS_2D: usize = 48;
 /// Banding makes a dilation and pads of this many rows.
-const MOST_ROWS: usize = 1 << 16;
+pub const MOST_ROWS: usize = 1 << 16;
 
 #[derive(Clone, Debug)]
 pub struct Step {
@@ -33,8 +33,8 @@ pub struct Layer {
     pub shape: ConvShape,
     /// Whether the height and the width are known. Otherwise the sizes in `shape` are guesses.
     pub is_static: [bool; 2],
-    /// Whether there is a Sum or an activation.
-    pub has_epilogue: bool,
+    pub has_sum: bool,
+    pub has_activation: bool,
 }
 
 impl Plan {
@@ -44,7 +44,7 @@ impl Plan {
             let cuts = [extent.kernel].into_iter().chain([4, 3].into_iter().filter(|&longest| longest < extent.kernel.div_ceil(extent.stride)));
             let schemes = cuts.flat_map(|longest| (2..=6).filter_map(move |tile| Scheme::new(extent, tile, longest)));
             let is_banded = axis == 1 && layer.is_static[0] && layer.shape.inputs * layer.shape.size[0] * layer.shape.extents[0].stride < MOST_ROWS * 8;
-            schemes.filter(|scheme| scheme.points <= MOST_POINTS).map(|scheme| Step { axis, scheme, is_banded }).collect::<Vec<_>>()
+            schemes.filter(|scheme| scheme.points <= MOST_POINTS && (is_banded || extent.dilation == 1)).map(|scheme| Step { axis, scheme, is_banded }).collect::<Vec<_>>()
         };
         let (heights, widths) = (steps(0), steps(1));
         let mut plans: Vec<Vec<Step>> = heights.iter().chain(&widths).map(|step| vec![step.clone()]).collect();
@@ -66,11 +66,11 @@ impl Plan {
     pub fn cost(&self, machine: &Machine, layer: &Layer) -> Work {
         let (work, size) = nested_cost(machine, layer, layer.shape, &self.steps);
         let len = layer.shape.output_len();
-        let is_dynamic = self.steps.iter().any(|step| !layer.is_static[step.axis]);
-        let is_fused = self.steps[0].axis == 0 && layer.is_static[1];
-        let epilogue = if layer.has_epilogue { machine.pass(len) } else { Work::default() };
+        let is_sliced = self.steps.iter().any(|step| !layer.is_static[step.axis] || step.scheme.early_tiles() > 0);
+        let is_fused = layer.is_static[1] && (self.steps[0].axis == 0 || (layer.is_static[0] && !layer.has_sum));
+        let epilogue = machine.pass(len) * f64::from(u8::from(layer.has_sum) + u8::from(layer.has_activation));
         work + match size == layer.shape.size {
-            _ if is_dynamic => machine.copy(len, (size[1] * machine.lanes()) as f64) + machine.view() * 8.0 + epilogue,
+            _ if is_sliced => machine.copy(len, (size[1] * machine.lanes()) as f64) + machine.view() * 8.0 + epilogue,
             true if is_fused => Work::default(),
             true => epilogue,
             false => machine.depthwise(&stencil_shape(layer.shape.outputs, &layer.shape, layer.shape.size, [Extent { kernel: 2, ..Extent::POINT }; 2])),
@@ -87,32 +87,37 @@ fn nested_cost(machine: &Machine, layer: &Layer, shape: ConvShape, steps: &[Step
     let [Step { axis, scheme, is_banded }, inner @ ..] = steps else { return (machine.conv(&shape), shape.size) };
     let (axis, count, tile) = (*axis, scheme.len(), scheme.tile());
     let mut reduced = shape;
-    (reduced.extents[axis], reduced.size[axis]) = (Extent::POINT, shape.size[axis].div_ceil(tile));
+    (reduced.extents[axis], reduced.size[axis]) = (Extent::POINT, shape.size[axis].div_ceil(tile) + scheme.early_tiles());
     let mut transformed = reduced.size;
     transformed[1 - axis] *= shape.extents[1 - axis].stride;
-    let transform = |channels: usize, extent: Extent| {
+    let transform = |extent: Extent| {
         let mut extents = [Extent::POINT; 2];
         extents[axis] = extent;
-        machine.depthwise(&stencil_shape(channels, &shape, transformed, extents))
+        machine.depthwise(&stencil_shape(shape.inputs, &shape, transformed, extents))
     };
     let (forward, (products, mut size)) = if *is_banded {
         let stacked = ConvShape { inputs: shape.inputs * count, outputs: shape.outputs * count, group: shape.group * count, ..reduced };
-        (transform(stacked.inputs, scheme.full_window()) + machine.view() * 2.0, nested_cost(machine, layer, stacked, inner))
+        let rows = (transformed[0] * shape.inputs / machine.lanes()).max(1);
+        let extents = [bands(&scheme.input, rows).0, scheme.full_window()];
+        (machine.depthwise(&stencil_shape(machine.lanes(), &shape, [rows * count, transformed[1]], extents)) + machine.view() * 2.0, nested_cost(machine, layer, stacked, inner))
     } else {
         let (work, size) = nested_cost(machine, layer, reduced, inner);
-        ((0..count).map(|product| transform(shape.inputs, scheme.stencil(product).extent)).sum(), (work * count as f64, size))
+        ((0..count).map(|product| transform(scheme.stencil(product).extent)).sum(), (work * count as f64, size))
     };
     let len = ConvShape { size, ..shape }.output_len();
     let (row, views) = ((size[1] * machine.lanes()) as f64, machine.view() * if layer.is_static == [true; 2] { 1.0 } else { 1.5 });
+    // The output transform of rows that hold `floats` of each product.
+    let combine = |floats: f64, is_static: bool| {
+        let extents = [bands(&scheme.output, 1).0, Extent { kernel: count, ..Extent::POINT }];
+        let banded = stencil_shape(machine.lanes(), &shape, [tile, floats as usize / machine.lanes()], extents);
+        if is_static { machine.depthwise(&ConvShape { batch: len / floats, ..banded }) } else { machine.combine(len / floats, tile, count, floats) }
+    };
     let backward = if axis == 0 {
-        let combine = match layer.is_static[1] {
-            true => machine.depthwise(&stencil_shape(shape.outputs, &shape, [size[0] * tile, size[1]], [Extent::POINT, Extent { kernel: count, ..Extent::POINT }])),
-            false => machine.combine(len / row, tile, count, row),
-        };
-        machine.join(len * count as f64, count, row) + combine + views * (count + 2) as f64
+        machine.join(len * count as f64, count, row) + combine(row, layer.is_static[1]) + views * (count + 2) as f64
     } else {
         let join = if *is_banded { Work::default() } else { machine.join(len * count as f64, count, f64::INFINITY) };
-        join + machine.combine(shape.batch, tile, count, len / shape.batch) + machine.interleave(len * tile as f64) + views * 3.0
+        let delays = if scheme.early_tiles() > 0 { machine.join(len * tile as f64, tile, f64::INFINITY) + machine.pass(0.0) * tile as f64 } else { Work::default() };
+        join + delays + combine(len / shape.batch, layer.is_static == [true; 2] || scheme.early_tiles() > 0) + machine.interleave(len * tile as f64) + views * 3.0
     };
     size[axis] *= tile;
     (forward + products + backward, size)

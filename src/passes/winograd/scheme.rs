@@ -60,9 +60,19 @@ fn products(tile: usize, taps: usize) -> Option<Vec<Product>> {
     Some(points.iter().map(at_point).chain([at_infinity]).collect())
 }
 
+/// The taps that make each band of a depthwise convolution apply one row of `matrix`, and the window of its height.
+pub fn bands(matrix: &Matrix, height: usize) -> (Extent, Vec<f64>) {
+    let reach = (matrix.rows() - 1) * height;
+    let taps = (0..matrix.rows()).rev().flat_map(|row| matrix.row(row)).copied().collect();
+    (Extent { kernel: matrix.rows(), stride: 1, dilation: height, before: reach, after: reach }, taps)
+}
+
 impl Scheme {
-    /// `tile` outputs of an undilated window. The taps of each phase of its stride form a filter of their own, and
+    /// `tile` outputs of a window. The taps of each phase of its stride form a filter of their own, and
     /// those are cut into pieces of at most `longest` taps.
+    ///
+    /// Under a dilation, a tile's outputs lie that far apart. Tiles still start every `tile` positions, and cover the
+    /// axis if the two numbers have no common factor.
     pub fn new(extent: Extent, tile: usize, longest: usize) -> Option<Self> {
         let Extent { kernel, stride, .. } = extent;
         let (mut rows, mut points) = (Vec::new(), 0);
@@ -84,7 +94,8 @@ impl Scheme {
             extent,
             points,
         };
-        (extent.dilation == 1 && scheme.len() < tile * kernel && scheme.bias_product().is_some()).then_some(scheme)
+        let covers = extent.dilation == 1 || (stride == 1 && (1..tile).all(|at| at * extent.dilation % tile != 0));
+        (covers && scheme.len() < tile * kernel && scheme.bias_product().is_some()).then_some(scheme)
     }
 
     pub fn tile(&self) -> usize {
@@ -101,10 +112,26 @@ impl Scheme {
         (0..self.len()).find(|&product| (0..self.tile()).all(|at| self.output[(at, product)] == 1.0))
     }
 
+    /// How many tiles after its own start a tile's output `at` falls.
+    pub fn delay(&self, at: usize) -> usize {
+        at * self.extent.dilation / self.tile()
+    }
+
+    /// How many tiles start before the axis does, to reach its first outputs. None without a dilation.
+    pub fn early_tiles(&self) -> usize {
+        self.delay(self.tile() - 1)
+    }
+
     /// The window over inputs `first..=last` of each tile. Its pads round the axis up to whole tiles, at any size.
     fn window(&self, first: usize, last: usize, spacing: usize) -> Extent {
-        let Extent { kernel, stride, before, after, .. } = self.extent;
-        Extent { kernel: (last - first) / spacing + 1, stride: stride * self.tile(), dilation: spacing, before: before - first, after: after + last + 1 - kernel }
+        let Extent { stride, dilation, before, after, .. } = self.extent;
+        Extent {
+            kernel: (last - first) / spacing + 1,
+            stride: stride * self.tile(),
+            dilation: spacing * dilation,
+            before: before + self.early_tiles() * self.tile() - first * dilation,
+            after: after + last * dilation + 1 - self.extent.span(),
+        }
     }
 
     /// The window over all inputs of each tile.
@@ -116,8 +143,8 @@ impl Scheme {
     pub fn stencil(&self, product: usize) -> Stencil {
         let row = self.input.row(product);
         let used = || (0..row.len()).filter(|&at| row[at] != 0.0);
-        let first = used().fold(self.extent.before, usize::min);
-        let last = used().fold((self.extent.kernel - 1).saturating_sub(self.extent.after), usize::max);
+        let first = used().fold(self.extent.before / self.extent.dilation, usize::min);
+        let last = used().fold((self.extent.kernel - 1).saturating_sub(self.extent.after / self.extent.dilation), usize::max);
         let spacing = (1..=last - first).rev().find(|step| used().chain([last]).all(|at| (at - first) % step == 0)).unwrap_or(1);
         Stencil { extent: self.window(first, last, spacing), taps: row[first..=last].iter().copied().step_by(spacing).collect() }
     }
