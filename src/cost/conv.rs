@@ -12,9 +12,9 @@ const POINTWISE_DEPTH: usize = 128;
 const LATENCY: f64 = 4.0;
 
 /// The sizes that decide a 2-D convolution's cost.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ConvShape {
-    pub batch: f64,
+    pub batch: usize,
     pub inputs: usize,
     pub outputs: usize,
     pub group: usize,
@@ -35,8 +35,7 @@ impl ConvShape {
         };
         let phases = Window::new(conv.window.extents.iter().map(phase).collect::<Vec<_>>());
         let shape = Self::sliding(&phases, input, conv.inputs, conv.outputs, conv.group)?;
-        let count: f64 = conv.window.extents.iter().map(|extent| extent.stride as f64).product();
-        Some(Self { batch: shape.batch * count * conv.window.taps() as f64 / (count * phases.taps() as f64), ..shape })
+        Some(Self { batch: shape.batch.saturating_mul(conv.window.taps().div_ceil(phases.taps())), ..shape })
     }
 
     pub fn sliding(window: &Window, input: &[Dim], inputs: usize, outputs: usize, group: usize) -> Option<Self> {
@@ -47,11 +46,11 @@ impl ConvShape {
             _ => return None,
         };
         let extents = window.as_2d().extents.try_into().ok()?;
-        Some(Self { batch: input[0].guess().max(1) as f64, inputs, outputs, group, extents, size })
+        Some(Self { batch: input[0].guess().clamp(1, 1 << 24) as usize, inputs, outputs, group, extents, size })
     }
 
     pub fn pixels(&self) -> f64 {
-        self.batch * self.size[0] as f64 * self.size[1] as f64
+        self.batch as f64 * self.size[0] as f64 * self.size[1] as f64
     }
 
     pub fn output_len(&self) -> f64 {
@@ -118,14 +117,14 @@ impl Machine {
             + Unit::Accumulate.times(passes as f64 * blocks as f64 * (height * width) as f64 * lanes as f64 / VECTOR)
             + Unit::Row.times(passes as f64 * (sets * rows) as f64);
         let moved = shape.pixels() * (shape.inputs * shape.extents[0].stride * shape.extents[1].stride + self.padded(shape.outputs)) as f64;
-        let work = per_group * (shape.batch * shape.group as f64) + Self::traffic(moved / 2.0) * 0.5 + Unit::Weight.times(shape.weights() / VECTOR);
-        self.spread(work, shape.batch * (shape.group * sets * height) as f64)
+        let work = per_group * (shape.batch as f64 * shape.group as f64) + Self::traffic(moved / 2.0) * 0.5 + Unit::Weight.times(shape.weights() / VECTOR);
+        self.spread(work, shape.batch as f64 * (shape.group * sets * height) as f64)
     }
 
     /// A blocked depthwise Conv or pool.
     pub fn depthwise(&self, shape: &ConvShape) -> Work {
         let ([height, width], edges) = (shape.size, shape.edge_columns());
-        let rows = shape.batch * shape.outputs.div_ceil(self.lanes()) as f64 * height as f64;
+        let rows = shape.batch as f64 * shape.outputs.div_ceil(self.lanes()) as f64 * height as f64;
         let taps = shape.kernel_rows() * shape.extents[1].kernel as f64 * self.lanes() as f64 / VECTOR;
         // A row that reaches into the padding first walks the whole height of the kernel.
         let walk = (shape.extents[0].kernel as f64 - shape.kernel_rows()) / 4.0;
@@ -143,7 +142,7 @@ impl Machine {
         let work = Unit::Product.times(patches * rows / self.lanes() as f64)
             + Unit::Stream.times(copies * patches / VECTOR)
             + Unit::Weight.times(shape.weights() / VECTOR)
-            + Unit::Gemm.times(shape.batch * shape.group as f64)
+            + Unit::Gemm.times(shape.batch as f64 * shape.group as f64)
             + Self::traffic(shape.output_len());
         self.spread(work, patches * rows / 65_536.0)
     }

@@ -27,7 +27,7 @@ impl Machine {
             Op::ConvTranspose => {
                 // The products are scattered into place one float at a time, on one core.
                 let shape = ConvShape::of(&Conv::parse(node)?, input)?;
-                let products = ConvShape { extents: [ops::Extent::POINT; 2], batch: shape.batch * shape.taps(), ..shape };
+                let products = ConvShape { extents: [ops::Extent::POINT; 2], batch: shape.batch.saturating_mul(shape.taps() as usize), ..shape };
                 self.plain_conv(&products) + Unit::Stream.times(products.output_len())
             }
             Op::BlockedMaxPool | Op::BlockedAveragePool | Op::MaxPool | Op::AveragePool => {

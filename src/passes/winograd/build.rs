@@ -51,17 +51,17 @@ fn nest(builder: &mut Builder, conv: &Conv, steps: &[Step]) -> Option<ValueId> {
     }
 }
 
+/// The mix of all taps of `conv`, and its window, if `taps` maps those along `axis` and `extent` is their window.
+pub fn along(conv: &Conv, axis: usize, taps: &Matrix, extent: Extent) -> (Matrix, [Extent; 2]) {
+    let other = conv.window.extents[1 - axis];
+    let same = Matrix::identity(other.kernel);
+    if axis == 0 { (taps.kronecker(&same), [extent, other]) } else { (same.kronecker(taps), [other, extent]) }
+}
+
 /// `conv` reduced to `products` along `axis`, one after another in its channels, for an `input` that holds them so.
 fn reduced(builder: &mut Builder, conv: &Conv, scheme: &Scheme, axis: usize, products: &[usize], input: ValueId) -> Option<Conv> {
-    let mut extents = [conv.window.extents[0], conv.window.extents[1]];
-    let other = Matrix::identity(extents[1 - axis].kernel);
-    extents[axis] = Extent::POINT;
-    let mix = |&product: &usize| {
-        let row = scheme.filter.only_row(product);
-        if axis == 0 { row.kronecker(&other) } else { other.kronecker(&row) }
-    };
-    let mixes: Vec<Matrix> = products.iter().map(mix).collect();
-    let mixed = builder.mixed_conv(conv, &mixes, extents, |copy| Some(products[copy]) == scheme.bias_product())?;
+    let (mixes, extents): (Vec<_>, Vec<_>) = products.iter().map(|&product| along(conv, axis, &scheme.filter.only_row(product), Extent::POINT)).unzip();
+    let mixed = builder.mixed_conv(conv, &mixes, extents[0], |copy| Some(products[copy]) == scheme.bias_product())?;
     Some(Conv { input, group: conv.group * products.len(), inputs: conv.inputs * products.len(), sum: None, activation: None, ..mixed })
 }
 

@@ -28,7 +28,7 @@ pub struct Plan {
 }
 
 /// A layer, as far as the choice of variant goes.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Layer {
     pub shape: ConvShape,
     /// Whether the height and the width are known. Otherwise the sizes in `shape` are guesses.
@@ -42,9 +42,9 @@ impl Plan {
         let steps = |axis: usize| {
             let extent = layer.shape.extents[axis];
             let cuts = [extent.kernel].into_iter().chain([4, 3].into_iter().filter(|&longest| longest < extent.kernel.div_ceil(extent.stride)));
-            let schemes = cuts.flat_map(|longest| (2..=6).filter_map(move |tile| Scheme::new(extent, tile, longest)));
+            let schemes = cuts.flat_map(|longest| (2..=7).filter_map(move |tile| Scheme::new(extent, tile, longest)));
             let is_banded = axis == 1 && layer.is_static[0] && layer.shape.inputs * layer.shape.size[0] * layer.shape.extents[0].stride < MOST_ROWS * 8;
-            schemes.filter(|scheme| scheme.points <= MOST_POINTS && (is_banded || extent.dilation == 1)).map(|scheme| Step { axis, scheme, is_banded }).collect::<Vec<_>>()
+            schemes.filter(|scheme| scheme.points <= MOST_POINTS && (is_banded || scheme.early_tiles() == 0)).map(|scheme| Step { axis, scheme, is_banded }).collect::<Vec<_>>()
         };
         let (heights, widths) = (steps(0), steps(1));
         let mut plans: Vec<Vec<Step>> = heights.iter().chain(&widths).map(|step| vec![step.clone()]).collect();
@@ -110,14 +110,14 @@ fn nested_cost(machine: &Machine, layer: &Layer, shape: ConvShape, steps: &[Step
     let combine = |floats: f64, is_static: bool| {
         let extents = [bands(&scheme.output, 1).0, Extent { kernel: count, ..Extent::POINT }];
         let banded = stencil_shape(machine.lanes(), &shape, [tile, floats as usize / machine.lanes()], extents);
-        if is_static { machine.depthwise(&ConvShape { batch: len / floats, ..banded }) } else { machine.combine(len / floats, tile, count, floats) }
+        if is_static { machine.depthwise(&ConvShape { batch: (len / floats) as usize, ..banded }) } else { machine.combine(len / floats, tile, count, floats) }
     };
     let backward = if axis == 0 {
         machine.join(len * count as f64, count, row) + combine(row, layer.is_static[1]) + views * (count + 2) as f64
     } else {
         let join = if *is_banded { Work::default() } else { machine.join(len * count as f64, count, f64::INFINITY) };
         let delays = if scheme.early_tiles() > 0 { machine.join(len * tile as f64, tile, f64::INFINITY) + machine.pass(0.0) * tile as f64 } else { Work::default() };
-        join + delays + combine(len / shape.batch, layer.is_static == [true; 2] || scheme.early_tiles() > 0) + machine.interleave(len * tile as f64) + views * 3.0
+        join + delays + combine(len / shape.batch as f64, layer.is_static == [true; 2] || scheme.early_tiles() > 0) + machine.interleave(len * tile as f64) + views * 3.0
     };
     size[axis] *= tile;
     (forward + products + backward, size)

@@ -74,7 +74,8 @@ impl Scheme {
     /// Under a dilation, a tile's outputs lie that far apart. Tiles still start every `tile` positions, and cover the
     /// axis if the two numbers have no common factor.
     pub fn new(extent: Extent, tile: usize, longest: usize) -> Option<Self> {
-        let Extent { kernel, stride, .. } = extent;
+        // Taps as far apart as the outputs all belong to one phase.
+        let (kernel, stride) = (extent.kernel, if extent.dilation == extent.stride { 1 } else { extent.stride });
         let (mut rows, mut points) = (Vec::new(), 0);
         for phase in 0..stride.min(kernel) {
             let taps: Vec<usize> = (phase..kernel).step_by(stride).collect();
@@ -94,7 +95,7 @@ impl Scheme {
             extent,
             points,
         };
-        let covers = extent.dilation == 1 || (stride == 1 && (1..tile).all(|at| at * extent.dilation % tile != 0));
+        let covers = extent.dilation == 1 || extent.dilation == extent.stride || (extent.stride == 1 && (1..tile).all(|at| at * extent.dilation % tile != 0));
         (covers && scheme.len() < tile * kernel && scheme.bias_product().is_some()).then_some(scheme)
     }
 
@@ -114,7 +115,7 @@ impl Scheme {
 
     /// How many tiles after its own start a tile's output `at` falls.
     pub fn delay(&self, at: usize) -> usize {
-        at * self.extent.dilation / self.tile()
+        at * (self.extent.dilation / self.extent.stride).max(1) / self.tile()
     }
 
     /// How many tiles start before the axis does, to reach its first outputs. None without a dilation.
