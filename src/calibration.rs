@@ -1,7 +1,6 @@
 //! What `benches/cost_model.rs` needs to refit the cost model. Not part of the stable API.
 
-use crate::cost::{PRICES, Work};
-use crate::ir::GraphId;
+use crate::cost::PRICES;
 use crate::target::Machine;
 use crate::{Model, OrtVersion};
 
@@ -13,5 +12,5 @@ pub fn prices() -> Vec<(String, f64)> {
 /// How much of each unit one run of `model` takes on `cores`.
 pub fn work(Model(model): &Model, cores: usize) -> Vec<f64> {
     let machine = Machine { block: model.block, cores, runtime: OrtVersion::OLDEST };
-    model.nodes_of(GraphId::MAIN).map(|node| machine.node(model.view(node))).sum::<Work>().0.to_vec()
+    machine.graph(model).0.to_vec()
 }

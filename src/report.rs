@@ -61,10 +61,10 @@ pub enum ReasonKind {
 }
 
 /// What passes record as they run.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Journal(RefCell<Entries>);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Entries {
     pub rewrites: BTreeMap<&'static str, usize>,
     pub blocked_convolutions: usize,

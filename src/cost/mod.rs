@@ -6,6 +6,7 @@
 mod conv;
 mod node;
 mod prices;
+mod unassisted;
 
 use std::iter::Sum;
 use std::ops::{Add, Mul};
@@ -58,7 +59,7 @@ impl Sum for Work {
 /// Memory is priced by eight floats, whatever the block size.
 const VECTOR: f64 = 8.0;
 /// The fewest floats that the runtime hands to a thread of an element-wise operator.
-const GRAIN: f64 = 32_768.0;
+const GRAIN: f64 = 55_000.0;
 /// Floats that fit in a core's own cache, beside an output of the same size.
 const NEAR: f64 = 65_536.0;
 /// The same for its part of the shared cache.
@@ -79,7 +80,9 @@ impl Machine {
     fn spread(&self, work: Work, pieces: f64) -> Work {
         let (pieces, cores) = (pieces.max(1.0).floor(), self.cores as f64);
         if cores.min(pieces) <= 1.0 {
-            return work + Unit::Node.times(1.0);
+            // One core must fetch what the others have written.
+            let fetched = if cores > 1.0 { 0.5 * work.0[Unit::Stream as usize] } else { 0.0 };
+            return work + Unit::Stream.times(fetched) + Unit::Node.times(1.0);
         }
         let mut shared = work * ((pieces / cores).ceil() / pieces);
         // Cores share the path to memory, and each reads what another has written.

@@ -51,6 +51,11 @@ impl Machine {
                 // A Pad fills and copies three runs for each row.
                 self.copy(len, guessed(output.get(last_changed..)?).max(8.0) / if node.op == Op::Pad { 3.0 } else { 1.0 }) + Unit::Node.times(1.0)
             }
+            Op::Gemm | Op::MatMul if node.constant(1).is_some() => {
+                let (weights, columns) = (guessed(node.shape(1)?), output.last()?.guess().max(1) as f64);
+                let arithmetic = Unit::Pointwise.times(weights * len / columns / 2.0 / self.lanes() as f64);
+                self.spread(arithmetic + Unit::Weight.times(weights / VECTOR * 1.3), columns / 16.0)
+            }
             Op::MatMul => {
                 let ([.., rows, depth], [.., columns]) = (input, output) else { return None };
                 let (rows, depth, columns) = (rows.guess().max(1) as usize, depth.guess().max(1) as usize, columns.guess().max(1) as f64);

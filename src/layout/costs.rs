@@ -48,16 +48,6 @@ impl Grouping {
     }
 }
 
-/// Whether the runtime blocks this convolution itself when it loads the model, inside a pair of reorders.
-fn runtime_blocks(machine: &Machine, conv: &Conv) -> bool {
-    let fits = match conv.group {
-        1 => conv.inputs < machine.lanes() || conv.inputs.is_multiple_of(4),
-        _ if conv.is_depthwise() => conv.inputs.is_multiple_of(4),
-        group => [conv.inputs, conv.outputs].iter().all(|channels| (channels / group).is_multiple_of(machine.lanes())),
-    };
-    fits && !conv.is_transposed() && conv.window.extents.len() == 2
-}
-
 fn convolution(machine: &Machine, node: NodeView, conv: &Conv) -> Option<[Work; 2]> {
     let (input, result) = (node.value(0)?, node.result()?);
     let shape = ConvShape::of(conv, input.shape()?)?;
@@ -71,7 +61,7 @@ fn convolution(machine: &Machine, node: NodeView, conv: &Conv) -> Option<[Work; 
         let len = padded_len(machine, result);
         blocked = blocked + machine.interleave(len) + machine.pass(len) * conv.window.extents.len() as f64;
     }
-    let plain = if runtime_blocks(machine, conv) { blocked + reorder(machine, input) + reorder(machine, result) + machine.view() } else { machine.node(node) };
+    let plain = if machine.is_blocked_at_load(conv) { blocked + reorder(machine, input) + reorder(machine, result) + machine.view() } else { machine.node(node) };
     Some([plain, blocked])
 }
 

@@ -6,6 +6,9 @@ use crate::options::{OrtVersion, Target};
 /// The metadata key under which a blocked model records its target.
 pub const TARGET_KEY: &str = "nchwc-opt.target";
 
+/// The first release whose blocked Conv applies HardSwish.
+pub const FUSES_HARD_SWISH: OrtVersion = OrtVersion::new(1, 30);
+
 impl Target {
     /// `Native` as the target that it means on this machine. Other targets are themselves.
     pub fn resolved(self) -> Self {

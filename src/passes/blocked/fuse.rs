@@ -2,11 +2,9 @@
 
 use crate::ir::{NodeView, Op, ValueId};
 use crate::ops::{Activation, Conv};
-use crate::options::OrtVersion;
 use crate::rewrite::{Builder, Context, Patch};
+use crate::target::FUSES_HARD_SWISH;
 
-/// The first release whose blocked Conv applies HardSwish.
-const HARD_SWISH: OrtVersion = OrtVersion::new(1, 30);
 /// How many nodes an Add or activation may pass on its way to a convolution.
 const FARTHEST: usize = 8;
 
@@ -46,7 +44,7 @@ pub fn activation(context: &Context, node: NodeView) -> Option<Patch> {
         Some(Activation::HardSwish) => None,
         Some(activation) => activate(&mut builder, node.input(0)?, activation, 1, FARTHEST),
         None => {
-            let node = node.of(Op::Mul).filter(|_| context.machine.runtime >= HARD_SWISH)?;
+            let node = node.of(Op::Mul).filter(|_| context.machine.runtime >= FUSES_HARD_SWISH)?;
             let input = node.either_order(|data, gate| {
                 let gate = node.private_source(gate).filter(|&gate| Activation::parse(gate).is_some_and(Activation::is_hard_swish_gate))?;
                 node.input(data).filter(|&input| gate.input(0) == Some(input))

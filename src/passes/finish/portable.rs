@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use super::guard::{PREFIX, add_constant, add_last, add_probe};
 use crate::ir::{Attr, Attribute, BLOCKED_DOMAIN, Copier, Extra, Function, GraphId, Model, Node, Op, OpName, Origin, Port, Source, Use, Value, ValueId};
 use crate::rewrite::Builder;
-use crate::tensor::{SMALL, Tensor};
+use crate::tensor::{DType, SMALL, Tensor};
 
 /// Local functions need this IR version.
 const FUNCTIONS: i64 = 8;
@@ -22,7 +22,9 @@ pub fn join(model: &mut Model, bodies: &[Model], plain: &Model) {
     let channel_axis = add_constant(model, "axis", Tensor::from_i64(&[1]));
     let block = add_last(model, "block", Op::Gather, &[shape, channel_axis]);
 
-    let results = Joiner { block, weights: FxHashMap::default() }.switch(model, GraphId::MAIN, bodies, plain);
+    let inner_block = if plain.graphs_under(GraphId::MAIN).len() > 1 { unfoldable(model, block) } else { block };
+
+    let results = Joiner { blocks: [block, inner_block], weights: FxHashMap::default() }.switch(model, GraphId::MAIN, bodies, plain);
     for (slot, (old, new)) in (0..).zip(old_results.iter().zip(results)) {
         // An input or initializer that is an output too has the name already.
         if model[*old].name != model[GraphId::MAIN].outputs()[slot as usize].name || model[*old].producer().is_some() {
@@ -33,6 +35,18 @@ pub fn join(model: &mut Model, bodies: &[Model], plain: &Model) {
     model.import_opset(BLOCKED_DOMAIN, 1);
     model.ir_version = model.ir_version.max(FUNCTIONS);
     add_stand_ins(model);
+}
+
+/// When the runtime inlines two nested Ifs at once, subgraphs inside them lose the values that they capture. Adding a
+/// random fraction, rounded down, keeps the inner If from being inlined.
+fn unfoldable(model: &mut Model, number: ValueId) -> ValueId {
+    let like = add_constant(model, "like", Tensor::from_f32(vec![1], &[0.0]));
+    let fraction = add_last(model, "fraction", Op::RandomUniformLike, &[like]);
+    let zero = add_last(model, "zero", Op::Cast, &[fraction]);
+    for (value, attribute) in [(fraction, Attribute::new("high", 0.5_f32)), (zero, Attribute::new("to", i64::from(DType::I64.0)))] {
+        model[value].producer().into_iter().for_each(|node| model[node].attributes.push(attribute.clone()));
+    }
+    add_last(model, "late_block", Op::Add, &[number, zero])
 }
 
 /// The runtime infers shapes in dead branches too, and there ReorderInput pads to the wrong block. A Reshape after it
@@ -55,17 +69,17 @@ pub fn pin_channels(body: &mut Model) {
 
 /// Makes a portable model its plain body again, once dead branches are removed.
 pub fn choose_plain(model: &mut Model) {
-    let is_probe = |value: &ValueId| model[*value].name.starts_with(PREFIX) && model.producer(*value).is_some_and(|node| node.op == Op::ReorderInput);
-    for probe in model.value_ids().filter(is_probe).collect::<Vec<_>>() {
-        let unblocked = add_constant(model, "probe", Tensor::from_f32(vec![1, 1, 1, 1], &[0.0]));
-        model.replace_uses(probe, unblocked);
+    let is_condition = |value: &ValueId| model[*value].name.starts_with(&format!("{PREFIX}is_block"));
+    for condition in model.value_ids().filter(is_condition).collect::<Vec<_>>() {
+        let never = add_constant(model, "never", Tensor::from_integers(DType::BOOL, vec![1], [0]));
+        model.replace_uses(condition, never);
     }
     model.functions.retain(|function| function.name.domain != BLOCKED_DOMAIN);
 }
 
 struct Joiner {
-    /// The block size of the CPU that loads the model.
-    block: ValueId,
+    /// The block size of the CPU that loads the model, as the outer If and the inner one see it.
+    blocks: [ValueId; 2],
     /// The one stored copy of each weight, by its identity.
     weights: FxHashMap<usize, ValueId>,
 }
@@ -90,7 +104,7 @@ impl Joiner {
             Attribute::new("else_branch", branch(format!("not_block{size}"), rest, plain)),
         ];
         let expected = add_constant(model, "size", Tensor::from_i64(&[size as i64]));
-        let matches = add_last(model, &format!("is_block{size}"), Op::Equal, &[self.block, expected]);
+        let matches = add_last(model, &format!("is_block{size}"), Op::Equal, &[self.blocks[usize::from(graph != GraphId::MAIN)], expected]);
         let results: Vec<ValueId> = ports.iter().map(|port| model.add_value(Value::new(port.name.clone(), Source::Input(graph)))).collect();
         let origin = Origin { position: u32::MAX, name: format!("{PREFIX}if_block{size}").into() };
         model.add_node(Node { outputs: results.iter().copied().map(Some).collect(), ..Node::new(Op::If, &[matches], matches, attributes, graph, origin) });

@@ -79,9 +79,16 @@ fn each_product(builder: &mut Builder, conv: &Conv, scheme: &Scheme, axis: usize
     (0..scheme.len()).map(product).collect()
 }
 
-fn multiply(builder: &mut Builder, matrix: &Matrix, stack: ValueId) -> ValueId {
-    let matrix = builder.floats("transform", vec![matrix.rows(), matrix.columns()], matrix.values().iter().copied());
-    builder.op(Op::MatMul, &[matrix, stack])
+fn multiply(builder: &mut Builder, matrix: &Matrix, stack: ValueId) -> Option<ValueId> {
+    let mut matrix = builder.floats("transform", vec![matrix.rows(), matrix.columns()], matrix.values().iter().copied());
+    let mut leading = builder.shape(stack)?;
+    // In release 1.29 and earlier, MatMul cannot broadcast to an empty batch.
+    if leading[0].known().is_none() {
+        leading[1..].fill(Dim::ONE);
+        let batch = builder.sizes(&leading, &[stack]).filter(|_| builder.opset() >= 8)?;
+        matrix = builder.op(Op::Expand, &[matrix, batch]);
+    }
+    Some(builder.op(Op::MatMul, &[matrix, stack]))
 }
 
 /// Applies the Sum and activation of `conv` too.
@@ -95,7 +102,7 @@ fn along_height(builder: &mut Builder, conv: &Conv, scheme: &Scheme, inner: &[St
 
     let Some(columns) = width.size() else {
         let stack = builder.reshape(stack, &[batch, blocks, tiles, scheme.len().into(), &width * block as i64], &sources)?;
-        let rows = multiply(builder, &scheme.output, stack);
+        let rows = multiply(builder, &scheme.output, stack)?;
         let result = builder.reshape(rows, &shape, &sources)?;
         return Some(builder.finish_conv(conv, result));
     };
@@ -142,7 +149,7 @@ fn along_width(builder: &mut Builder, conv: &Conv, step: &Step, inner: &[Step]) 
         }
         None => {
             let flat = builder.reshape(stack, &[phase[0].clone(), scheme.len().into(), Dim::product(&phase[1..])], &[])?;
-            multiply(builder, &scheme.output, flat)
+            multiply(builder, &scheme.output, flat)?
         }
     };
     builder.interleave_columns(phases, scheme.tile(), &phase, &[stack])
