@@ -13,8 +13,20 @@ const ROUNDS: usize = 3;
 const RUNS: usize = 8;
 
 /// Channels and side of the feature maps of common networks.
-const MAPS: [(usize, usize); 12] =
-    [(16, 112), (24, 56), (32, 128), (48, 20), (64, 56), (64, 160), (96, 40), (128, 28), (192, 14), (256, 14), (256, 28), (512, 7)];
+const MAPS: [(usize, usize); 12] = [
+    (16, 112),
+    (24, 56),
+    (32, 128),
+    (48, 20),
+    (64, 56),
+    (64, 160),
+    (96, 40),
+    (128, 28),
+    (192, 14),
+    (256, 14),
+    (256, 28),
+    (512, 7),
+];
 
 struct Sample {
     name: String,
@@ -28,10 +40,26 @@ struct Sample {
 fn layers(c: usize) -> Vec<(String, bool)> {
     let conv = |k: usize, group: usize| {
         let pad = k / 2;
-        format!("OUT.c = Conv<pads=[{pad},{pad},{pad},{pad}], group={group}>(IN, float[{c},{},{k},{k}])\nOUT = Relu(OUT.c)", c / group)
+        format!(
+            "OUT.c = Conv<pads=[{pad},{pad},{pad},{pad}], group={group}>(IN, float[{c},{},{k},{k}])\nOUT = Relu(OUT.c)",
+            c / group
+        )
     };
-    let bottleneck = |wide: usize| format!("OUT.a = Conv(IN, float[{wide},{c},1,1])\nOUT.b = Relu(OUT.a)\nOUT = Conv(OUT.b, float[{c},{wide},1,1])");
-    let mut direct = vec![conv(1, 1), conv(3, 1), conv(3, c), conv(5, c), conv(7, c), conv(3, c / 8), bottleneck(4 * c), bottleneck(16)];
+    let bottleneck = |wide: usize| {
+        format!(
+            "OUT.a = Conv(IN, float[{wide},{c},1,1])\nOUT.b = Relu(OUT.a)\nOUT = Conv(OUT.b, float[{c},{wide},1,1])"
+        )
+    };
+    let mut direct = vec![
+        conv(1, 1),
+        conv(3, 1),
+        conv(3, c),
+        conv(5, c),
+        conv(7, c),
+        conv(3, c / 8),
+        bottleneck(4 * c),
+        bottleneck(16),
+    ];
     direct.push(format!("{}\nOUT = Sigmoid(OUT.r)", conv(1, c).replace("OUT =", "OUT.r =")));
     direct.push(format!("OUT.c = Conv(IN, float[8,{c},1,1])\nOUT.j = Concat<axis=1>(IN, OUT.c)\nOUT = Conv<pads=[1,0,1,0]>(OUT.j, float[{c},{},3,1])", c + 8));
     // Without the cost model, each of these gets a different variant.
@@ -47,16 +75,35 @@ fn samples() -> Result<Vec<Sample>> {
         for (layer, is_fast) in layers(channels) {
             // Several layers, so that weights come from as far away as in a network.
             let count = if channels * side * side > 1 << 19 { 2 } else { 6 };
-            let lines: Vec<String> = (0..count).map(|at| layer.replace("IN", &format!("v{at}")).replace("OUT", &format!("v{}", at + 1))).collect();
-            let text = format!("graph main (v0: float[1,{channels},{side},{side}]) -> (v{count}) {{\n{}\n}}", lines.join("\n"));
+            let lines: Vec<String> = (0..count)
+                .map(|at| layer.replace("IN", &format!("v{at}")).replace("OUT", &format!("v{}", at + 1)))
+                .collect();
+            let text = format!(
+                "graph main (v0: float[1,{channels},{side},{side}]) -> (v{count}) {{\n{}\n}}",
+                lines.join("\n")
+            );
             let mut model = Model::from_text(&text)?;
             let mut options = Options::default();
             options.cost_model = false;
-            options.skip = ["merge-chains", "fold-into-conv"].into_iter().chain((!is_fast).then_some("winograd")).map(String::from).collect();
+            options.skip = ["merge-chains", "fold-into-conv"]
+                .into_iter()
+                .chain((!is_fast).then_some("winograd"))
+                .map(String::from)
+                .collect();
             optimize(&mut model, &options)?;
             for threads in [1, 2] {
-                let name = format!("{channels}x{side}x{side}, {threads} threads, {}: {}", if is_fast { "Winograd" } else { "direct" }, layer.replace('\n', "; "));
-                samples.push(Sample { name, work: work(&model, threads), model: model.clone(), threads, nanoseconds: f64::INFINITY });
+                let name = format!(
+                    "{channels}x{side}x{side}, {threads} threads, {}: {}",
+                    if is_fast { "Winograd" } else { "direct" },
+                    layer.replace('\n', "; ")
+                );
+                samples.push(Sample {
+                    name,
+                    work: work(&model, threads),
+                    model: model.clone(),
+                    threads,
+                    nanoseconds: f64::INFINITY,
+                });
             }
         }
     }
@@ -90,7 +137,12 @@ fn print_errors(label: &str, samples: &[Sample], prices: &[f64]) {
     let mut errors: Vec<(f64, &Sample)> = samples.iter().map(|sample| (share(sample, prices) - 1.0, sample)).collect();
     errors.sort_by(|a, b| a.0.abs().total_cmp(&b.0.abs()));
     let percent = |rank: f64| 100.0 * errors[(rank * (errors.len() - 1) as f64) as usize].0.abs();
-    println!("{label}: median error {:.1}%, 90% within {:.1}%, over {} timings. The worst:", percent(0.5), percent(0.9), errors.len());
+    println!(
+        "{label}: median error {:.1}%, 90% within {:.1}%, over {} timings. The worst:",
+        percent(0.5),
+        percent(0.9),
+        errors.len()
+    );
     errors.iter().rev().take(8).for_each(|(error, sample)| println!("  {:+4.0}%  {}", 100.0 * error, sample.name));
 }
 

@@ -31,6 +31,12 @@ pub fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
+/// Whether two paths lead to one regular file. Anything else is not opened, since that would wait on a pipe.
+#[cfg(feature = "cli")]
+pub fn is_same(a: &Path, b: &Path) -> bool {
+    a.is_file() && b.is_file() && same_file::is_same_file(a, b).unwrap_or(false)
+}
+
 /// The contents of a file, mapped if it is a regular one.
 pub fn map(path: &Path) -> Result<Bytes> {
     let mut file = File::open(path)?;

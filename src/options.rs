@@ -127,7 +127,9 @@ impl FromStr for OrtVersion {
 
     fn from_str(text: &str) -> Result<Self, String> {
         match text.split('.').map(str::parse).collect::<Result<Vec<u32>, _>>().as_deref() {
-            Ok(&[major, minor] | &[major, minor, _]) if Self::new(major, minor) >= Self::OLDEST => Ok(Self::new(major, minor)),
+            Ok(&[major, minor] | &[major, minor, _]) if Self::new(major, minor) >= Self::OLDEST => {
+                Ok(Self::new(major, minor))
+            }
             Ok([_, _] | [_, _, _]) => Err(format!("the oldest supported release is {}", Self::OLDEST)),
             _ => Err("expected a release such as 1.32".to_owned()),
         }

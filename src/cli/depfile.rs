@@ -9,7 +9,8 @@ use crate::files::shown;
 
 /// `output` depends on `input` and its data files.
 pub fn rule(output: &Path, input: &Path, data: &[PathBuf]) -> Result<String> {
-    let inputs = [input].into_iter().filter(|input| !console::is_standard(input)).chain(data.iter().map(PathBuf::as_path));
+    let inputs =
+        [input].into_iter().filter(|input| !console::is_standard(input)).chain(data.iter().map(PathBuf::as_path));
     let inputs: Vec<String> = inputs.map(escaped).collect::<Result<_>>()?;
     Ok(format!("{}: {}\n", escaped(output)?, inputs.join(" ")))
 }
@@ -19,6 +20,10 @@ fn escaped(path: &Path) -> Result<String> {
     let refusal = || format!("a depfile cannot name {}", shown(path));
     let text = path.to_str().with_context(refusal)?.replace(std::path::MAIN_SEPARATOR, "/");
     let is_inexpressible = |c: char| c.is_control() || ";=|\\%*?[".contains(c);
-    ensure!(!text.contains(is_inexpressible) && !text.starts_with('~') && !text.ends_with(')'), "{}: Make would read its name as syntax", refusal());
+    ensure!(
+        !text.contains(is_inexpressible) && !text.starts_with('~') && !text.ends_with(')'),
+        "{}: Make would read its name as syntax",
+        refusal()
+    );
     Ok(text.replace('$', "$$").replace(' ', "\\ ").replace('#', "\\#").replace(':', "\\:"))
 }

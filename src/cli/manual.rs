@@ -8,7 +8,8 @@ use super::console::{self, BOLD};
 use super::{Cli, Outcome};
 
 pub fn passes() -> Result<Outcome> {
-    let rows: Vec<String> = crate::passes::passes().iter().map(|pass| format!("{BOLD}{:18}{BOLD:#}{}\n", pass.name, pass.about)).collect();
+    let rows: Vec<String> =
+        crate::passes::passes().iter().map(|pass| format!("{BOLD}{:18}{BOLD:#}{}\n", pass.name, pass.about)).collect();
     console::print(&rows.concat()).map(|()| Outcome::Success)
 }
 

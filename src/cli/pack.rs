@@ -109,9 +109,7 @@ fn name(input: &Path) -> String {
 impl Output {
     /// Refuses to replace `input`, unless forced.
     pub fn spare(&self, input: &Path) -> Result<()> {
-        // Comparing opens both, which would wait on a pipe.
-        let are_files = [input, &self.path].iter().all(|path| path.is_file() && !console::is_standard(path));
-        let is_same = are_files && same_file::is_same_file(input, &self.path).unwrap_or(false);
+        let is_same = !console::is_standard(input) && files::is_same(input, &self.path);
         ensure!(
             self.force || !is_same,
             "the output would replace the input {}; use --force to allow that",

@@ -50,17 +50,34 @@ pub fn run(args: &Args) -> Result<Outcome> {
 
 fn jobs(args: &Args) -> Result<Vec<Job<'_>>> {
     let is_single = args.models.len() == 1;
-    ensure!(is_single || (args.output.is_none() && args.report.is_empty()), "-o and --report take one model; for several, use --out-dir");
-    let only_looks = args.explain || args.dump_after.is_some() || args.max_reorders.is_some() || !args.report.is_empty();
+    ensure!(
+        is_single || (args.output.is_none() && args.report.is_empty()),
+        "-o and --report take one model; for several, use --out-dir"
+    );
+    let only_looks =
+        args.explain || args.dump_after.is_some() || args.max_reorders.is_some() || !args.report.is_empty();
     let needs_output = !only_looks || args.check || args.depfile.is_some();
-    ensure!(args.output.is_some() || args.out_dir.is_some() || !needs_output, "no output is named; add -o OUT.onnx or --out-dir FOLDER");
-    ensure!(!(args.output.as_deref().is_some_and(console::is_standard) && (args.check || args.dump_after.is_some() || args.depfile.is_some())), "--check, --dump-after and --depfile need an output file, not `-`");
+    ensure!(
+        args.output.is_some() || args.out_dir.is_some() || !needs_output,
+        "no output is named; add -o OUT.onnx or --out-dir FOLDER"
+    );
+    ensure!(
+        !(args.output.as_deref().is_some_and(console::is_standard)
+            && (args.check || args.dump_after.is_some() || args.depfile.is_some())),
+        "--check, --dump-after and --depfile need an output file, not `-`"
+    );
     for report in &args.report {
         ensure!(is_page(report).is_some(), "--report {}: the name must end in .json or .html", shown(report));
     }
     let mut jobs: Vec<Job> = Vec::new();
     for input in &args.models {
-        let in_folder = |folder: &PathBuf| input.file_name().filter(|_| !console::is_standard(input)).map(|name| folder.join(name)).with_context(|| format!("{}: --out-dir needs a file name", shown(input)));
+        let in_folder = |folder: &PathBuf| {
+            input
+                .file_name()
+                .filter(|_| !console::is_standard(input))
+                .map(|name| folder.join(name))
+                .with_context(|| format!("{}: --out-dir needs a file name", shown(input)))
+        };
         let output = args.out_dir.as_ref().map(in_folder).transpose()?.or_else(|| args.output.clone());
         if let Some(earlier) = jobs.iter().find(|job| output.is_some() && job.output == output) {
             bail!("{} and {} would be written to the same file", shown(earlier.input), shown(input));
@@ -88,13 +105,15 @@ fn rewrite(args: &Args, options: &Options, job: &Job, rules: &mut String) -> Res
     let original = (args.verify || args.dump_after.is_some() || !args.report.is_empty()).then(|| model.clone());
     let name = || shown(job.input);
     if let (Some(pass), Some(mut partial)) = (&args.dump_after, original.clone()) {
-        crate::optimize(&mut partial, &Options { stop_after: Some(pass.clone()), ..options.clone() }).with_context(name)?;
+        crate::optimize(&mut partial, &Options { stop_after: Some(pass.clone()), ..options.clone() })
+            .with_context(name)?;
         console::print(&partial.dump(&DumpOptions::default()))?;
     }
     let report = crate::optimize(&mut model, options).with_context(name)?;
     let file = job.output.as_deref().filter(|output| !console::is_standard(output));
     let external = if job.output.is_some() { args.external_data } else { crate::ExternalData::Auto };
-    let laid_out = Files::new(&model.0, file.or(job.output.is_none().then_some(Path::new("model.onnx"))), external).with_context(name)?;
+    let laid_out = Files::new(&model.0, file.or(job.output.is_none().then_some(Path::new("model.onnx"))), external)
+        .with_context(name)?;
     let sizes = summary::Sizes { before: model.0.bytes_read, after: laid_out.len() };
     if !args.check {
         let written = file.into_iter().flat_map(|file| [Some(file.to_owned()), laid_out.data_path(file)]).flatten();
@@ -103,7 +122,11 @@ fn rewrite(args: &Args, options: &Options, job: &Job, rules: &mut String) -> Res
 
     let mut outcome = Outcome::Success;
     if let Some(limit) = args.max_reorders.filter(|&limit| report.reorders > limit) {
-        outcome = console::failure(&format!("{}: {} reorders, and --max-reorders allows {limit}; --explain tells why", name(), report.reorders));
+        outcome = console::failure(&format!(
+            "{}: {} reorders, and --max-reorders allows {limit}; --explain tells why",
+            name(),
+            report.reorders
+        ));
     } else if let Some(file) = file.filter(|_| args.check) {
         if !laid_out.are_at(file) {
             outcome = console::failure(&format!("{} is not what this run would write", shown(file)));
@@ -132,8 +155,13 @@ fn rewrite(args: &Args, options: &Options, job: &Job, rules: &mut String) -> Res
 }
 
 /// Refuses to write over anything that is read, or to write two things to one place.
-fn protect_inputs(args: &Args, model: &Model, written: impl Iterator<Item = PathBuf>, output: Option<&Path>) -> Result<()> {
-    let is_same = |a: &Path, b: &Path| a == b || (a.is_file() && b.is_file() && same_file::is_same_file(a, b).unwrap_or(false));
+fn protect_inputs(
+    args: &Args,
+    model: &Model,
+    written: impl Iterator<Item = PathBuf>,
+    output: Option<&Path>,
+) -> Result<()> {
+    let is_same = |a: &Path, b: &Path| !console::is_standard(b) && (a == b || files::is_same(a, b));
     let read = || args.models.iter().chain(model.data_files());
     let written: Vec<PathBuf> = written.collect();
     for path in &written {
@@ -141,10 +169,18 @@ fn protect_inputs(args: &Args, model: &Model, written: impl Iterator<Item = Path
         ensure!(args.force, "{} would replace the input {}; pass --force if that is meant", shown(path), shown(input));
         // Otherwise the input would stay behind without its weights.
         let replaces_model = output.is_some_and(|output| args.models.iter().any(|input| is_same(output, input)));
-        ensure!(replaces_model, "{} would replace the data file of an input that stays; choose another output name", shown(path));
+        ensure!(
+            replaces_model,
+            "{} would replace the data file of an input that stays; choose another output name",
+            shown(path)
+        );
     }
     for side in args.report.iter().chain(&args.depfile) {
-        ensure!(!read().chain(&written).any(|other| is_same(side, other)), "{} would replace an input or the output", shown(side));
+        ensure!(
+            !read().chain(&written).any(|other| is_same(side, other)),
+            "{} would replace an input or the output",
+            shown(side)
+        );
     }
     Ok(())
 }
@@ -167,7 +203,9 @@ fn deliver(args: &Args, job: &Job, laid_out: &Files, original: Option<&Model>, m
     };
     let delivered = match &job.output {
         None => approve(None),
-        Some(output) if console::is_standard(output) => approve(None).and_then(|()| console::print_bytes(&laid_out.to_vec())),
+        Some(output) if console::is_standard(output) => {
+            approve(None).and_then(|()| console::print_bytes(&laid_out.to_vec()))
+        }
         Some(output) => {
             let bar = progress_bar(laid_out.len(), args.quiet);
             let saved = laid_out.save(output, &|done| bar.set_position(done), |staged| {
@@ -179,7 +217,9 @@ fn deliver(args: &Args, job: &Job, laid_out: &Files, original: Option<&Model>, m
         }
     };
     match delivered {
-        Err(error) if error.is::<Mismatch>() => Ok(console::failure(&format!("{}: {error}, so nothing was written", shown(job.input)))),
+        Err(error) if error.is::<Mismatch>() => {
+            Ok(console::failure(&format!("{}: {error}, so nothing was written", shown(job.input))))
+        }
         delivered => delivered.map(|()| Outcome::Success),
     }
 }
@@ -189,13 +229,18 @@ fn progress_bar(bytes: u64, quiet: bool) -> ProgressBar {
     if quiet || bytes < LONG_WORK {
         return ProgressBar::hidden();
     }
-    let style = ProgressStyle::with_template("writing {wide_bar} {decimal_bytes}/{decimal_total_bytes}").expect("the template is valid");
+    let style = ProgressStyle::with_template("writing {wide_bar} {decimal_bytes}/{decimal_total_bytes}")
+        .expect("the template is valid");
     ProgressBar::new(bytes).with_style(style)
 }
 
 fn write_reports(args: &Args, original: &Model, model: &Model, report: &Report, sizes: summary::Sizes) -> Result<()> {
     for path in &args.report {
-        let text = if is_page(path) == Some(true) { text::html_report(&original.0, &model.0, report) } else { summary::json(report, sizes)? };
+        let text = if is_page(path) == Some(true) {
+            text::html_report(&original.0, &model.0, report)
+        } else {
+            summary::json(report, sizes)?
+        };
         write_text(path, &text)?;
     }
     Ok(())

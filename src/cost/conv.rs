@@ -68,7 +68,11 @@ impl ConvShape {
     /// The kernel rows that an output row reads on average. The runtime skips those that fall in the padding.
     fn kernel_rows(&self) -> f64 {
         let (extent, rows) = (self.extents[0], self.size[0]);
-        let skipped = |pad: usize| (0..extent.kernel.min(64)).map(|tap| pad.saturating_sub(tap * extent.dilation).div_ceil(extent.stride).min(rows)).sum::<usize>();
+        let skipped = |pad: usize| {
+            (0..extent.kernel.min(64))
+                .map(|tap| pad.saturating_sub(tap * extent.dilation).div_ceil(extent.stride).min(rows))
+                .sum::<usize>()
+        };
         (extent.kernel as f64 - (skipped(extent.before) + skipped(extent.after)) as f64 / rows as f64).max(1.0)
     }
 
@@ -99,9 +103,14 @@ impl Machine {
             if busy == 0.0 { 0.0 } else { busy.max(0.7 * busy + 0.3 * LATENCY) }
         };
         let sweep = |filters, columns: usize, edges: usize| {
-            (columns / unrolled) as f64 * step(filters, unrolled) + step(filters, columns % unrolled) + edges as f64 * step(filters, 1) * 1.4
+            (columns / unrolled) as f64 * step(filters, unrolled)
+                + step(filters, columns % unrolled)
+                + edges as f64 * step(filters, 1) * 1.4
         };
-        let cycles = |columns, edges| (blocks / FILTER_SET) as f64 * sweep(FILTER_SET, columns, edges) + sweep(blocks % FILTER_SET, columns, edges);
+        let cycles = |columns, edges| {
+            (blocks / FILTER_SET) as f64 * sweep(FILTER_SET, columns, edges)
+                + sweep(blocks % FILTER_SET, columns, edges)
+        };
 
         let is_pointwise = !is_stem && shape.extents.iter().all(|extent| extent.kernel == 1 && !extent.is_padded());
         let (arithmetic, passes, rows) = if is_pointwise {
@@ -116,8 +125,11 @@ impl Machine {
         let per_group = arithmetic
             + Unit::Accumulate.times(passes as f64 * blocks as f64 * (height * width) as f64 * lanes as f64 / VECTOR)
             + Unit::Row.times(passes as f64 * (sets * rows) as f64);
-        let moved = shape.pixels() * (shape.inputs * shape.extents[0].stride * shape.extents[1].stride + self.padded(shape.outputs)) as f64;
-        let work = per_group * (shape.batch as f64 * shape.group as f64) + Self::traffic(moved / 2.0) * 0.5 + Unit::Weight.times(shape.weights() / VECTOR);
+        let moved = shape.pixels()
+            * (shape.inputs * shape.extents[0].stride * shape.extents[1].stride + self.padded(shape.outputs)) as f64;
+        let work = per_group * (shape.batch as f64 * shape.group as f64)
+            + Self::traffic(moved / 2.0) * 0.5
+            + Unit::Weight.times(shape.weights() / VECTOR);
         self.spread(work, shape.batch as f64 * (shape.group * sets * height) as f64)
     }
 
@@ -128,7 +140,9 @@ impl Machine {
         let taps = shape.kernel_rows() * shape.extents[1].kernel as f64 * self.lanes() as f64 / VECTOR;
         // A row that reaches into the padding first walks the whole height of the kernel.
         let walk = (shape.extents[0].kernel as f64 - shape.kernel_rows()) / 4.0;
-        let per_row = Unit::Tap.times(taps * (width - edges) as f64) + Unit::EdgeTap.times(taps * edges as f64) + Unit::Row.times(1.0 + walk);
+        let per_row = Unit::Tap.times(taps * (width - edges) as f64)
+            + Unit::EdgeTap.times(taps * edges as f64)
+            + Unit::Row.times(1.0 + walk);
         let skipped = (shape.extents[0].stride * shape.extents[1].stride).min(shape.taps() as usize) as f64;
         self.spread(per_row * rows + Self::traffic(rows * (width * self.lanes()) as f64 * (1.0 + skipped) / 2.0), rows)
     }
@@ -149,7 +163,8 @@ impl Machine {
 
     /// A standard convolution in the cheaper of those two forms, for rules that run before layout is chosen.
     pub fn best_conv(&self, shape: &ConvShape) -> Work {
-        let is_aligned = [shape.inputs, shape.outputs].iter().all(|channels| (channels / shape.group).is_multiple_of(self.lanes()));
+        let is_aligned =
+            [shape.inputs, shape.outputs].iter().all(|channels| (channels / shape.group).is_multiple_of(self.lanes()));
         let is_depthwise = shape.group == shape.inputs && shape.group == shape.outputs;
         if shape.group == 1 || is_aligned || is_depthwise { self.conv(shape) } else { self.plain_conv(shape) }
     }

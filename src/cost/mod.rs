@@ -87,13 +87,15 @@ impl Machine {
         let mut shared = work * ((pieces / cores).ceil() / pieces);
         // Cores share the path to memory, and each reads what another has written.
         for unit in [Unit::Stream, Unit::Far, Unit::Distant, Unit::Weight] {
-            shared.0[unit as usize] *= libm::pow(cores.min(pieces), 0.35);
+            shared.0[unit as usize] *= cores.min(pieces).sqrt().sqrt() * cores.min(pieces).sqrt().sqrt().sqrt();
         }
-        shared + Unit::Node.times(1.0) + Unit::Fork.times(libm::log2(cores))
+        shared + Unit::Node.times(1.0) + Unit::Fork.times(self.cores.next_power_of_two().ilog2().into())
     }
 
     fn traffic(floats: f64) -> Work {
-        Unit::Stream.times(floats / VECTOR) + Unit::Far.times((floats - NEAR).max(0.0) / VECTOR) + Unit::Distant.times((floats - FAR).max(0.0) / VECTOR)
+        Unit::Stream.times(floats / VECTOR)
+            + Unit::Far.times((floats - NEAR).max(0.0) / VECTOR)
+            + Unit::Distant.times((floats - FAR).max(0.0) / VECTOR)
     }
 
     /// An operator that reads and writes `floats` once, on all cores.

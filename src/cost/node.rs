@@ -27,21 +27,35 @@ impl Machine {
             Op::ConvTranspose => {
                 // The products are scattered into place one float at a time, on one core.
                 let shape = ConvShape::of(&Conv::parse(node)?, input)?;
-                let products = ConvShape { extents: [ops::Extent::POINT; 2], batch: shape.batch.saturating_mul(shape.taps() as usize), ..shape };
+                let products = ConvShape {
+                    extents: [ops::Extent::POINT; 2],
+                    batch: shape.batch.saturating_mul(shape.taps() as usize),
+                    ..shape
+                };
                 self.plain_conv(&products) + Unit::Stream.times(products.output_len())
             }
             Op::BlockedMaxPool | Op::BlockedAveragePool | Op::MaxPool | Op::AveragePool => {
                 let channels = input[1].size()?;
-                let blocked = self.depthwise(&ConvShape::sliding(&Pool::parse(node)?.window, input, channels, channels, channels)?);
+                let blocked = self.depthwise(&ConvShape::sliding(
+                    &Pool::parse(node)?.window,
+                    input,
+                    channels,
+                    channels,
+                    channels,
+                )?);
                 blocked * if node.op.is_blocked() { 1.0 } else { 3.0 }
             }
-            Op::GlobalAveragePool | Op::GlobalMaxPool | Op::BlockedGlobalAveragePool | Op::BlockedGlobalMaxPool | Op::ReduceMean | Op::ReduceMax => {
-                self.pass(guessed(input))
-            }
+            Op::GlobalAveragePool
+            | Op::GlobalMaxPool
+            | Op::BlockedGlobalAveragePool
+            | Op::BlockedGlobalMaxPool
+            | Op::ReduceMean
+            | Op::ReduceMax => self.pass(guessed(input)),
             Op::Resize | Op::Upsample => self.copy(len, 8.0),
             Op::ReorderOutput if node.flag("channels_last") => self.interleave(len),
             Op::Transpose | Op::DepthToSpace | Op::SpaceToDepth => {
-                let kept = ops::permutation(node).map_or(0, |perm| perm.iter().enumerate().rev().take_while(|(to, from)| to == *from).count());
+                let kept = ops::permutation(node)
+                    .map_or(0, |perm| perm.iter().enumerate().rev().take_while(|(to, from)| to == *from).count());
                 self.copy(len, guessed(&input[input.len() - kept..]).max(8.0))
             }
             Op::Concat => self.join(len, node.inputs.len(), guessed(&input[ops::concat_axis(node)?..])),
@@ -49,7 +63,10 @@ impl Machine {
             Op::Slice | Op::Pad | Op::Gather => {
                 let last_changed = input.iter().zip(output).rposition(|(before, after)| before != after).unwrap_or(0);
                 // A Pad fills and copies three runs for each row.
-                self.copy(len, guessed(output.get(last_changed..)?).max(8.0) / if node.op == Op::Pad { 3.0 } else { 1.0 }) + Unit::Node.times(1.0)
+                self.copy(
+                    len,
+                    guessed(output.get(last_changed..)?).max(8.0) / if node.op == Op::Pad { 3.0 } else { 1.0 },
+                ) + Unit::Node.times(1.0)
             }
             Op::Gemm | Op::MatMul if node.constant(1).is_some() => {
                 let (weights, columns) = (guessed(node.shape(1)?), output.last()?.guess().max(1) as f64);
@@ -58,7 +75,8 @@ impl Machine {
             }
             Op::MatMul => {
                 let ([.., rows, depth], [.., columns]) = (input, output) else { return None };
-                let (rows, depth, columns) = (rows.guess().max(1) as usize, depth.guess().max(1) as usize, columns.guess().max(1) as f64);
+                let (rows, depth, columns) =
+                    (rows.guess().max(1) as usize, depth.guess().max(1) as usize, columns.guess().max(1) as f64);
                 self.combine(len / rows as f64 / columns, rows, depth, columns)
             }
             Op::Sigmoid | Op::Tanh | Op::Exp | Op::Erf | Op::Gelu | Op::MicrosoftGelu | Op::QuickGelu => {

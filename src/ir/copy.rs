@@ -18,7 +18,13 @@ impl Copier {
 
     /// Adds the nodes of `from` to `to`, and returns what stands for the outputs of `from`. Values that are not bound
     /// are copied too. The copies come from `source`, or without one from `model` itself.
-    pub fn copy(&mut self, model: &mut Model, source: Option<&Model>, from: GraphId, to: GraphId) -> Vec<Option<ValueId>> {
+    pub fn copy(
+        &mut self,
+        model: &mut Model,
+        source: Option<&Model>,
+        from: GraphId,
+        to: GraphId,
+    ) -> Vec<Option<ValueId>> {
         for id in source.unwrap_or(model).order(from) {
             let mut node = source.unwrap_or(model)[id].clone();
             node.graph = to;

@@ -32,7 +32,11 @@ type Term = (Vec<Atom>, i64);
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum Atom {
     /// A size, so never negative.
-    Symbol { id: u64, name: Option<Arc<str>>, guess: i64 },
+    Symbol {
+        id: u64,
+        name: Option<Arc<str>>,
+        guess: i64,
+    },
     Quotient(Dim, i64),
     AtLeastZero(Dim),
 }
@@ -130,7 +134,8 @@ impl Dim {
     pub fn is_never_one(&self) -> bool {
         let terms = self.terms();
         let constant = terms.iter().find(|term| term.0.is_empty()).map_or(0, |term| term.1);
-        let step = terms.iter().filter(|term| !term.0.is_empty()).fold(0, |step, term| gcd(step, term.1.unsigned_abs()));
+        let step =
+            terms.iter().filter(|term| !term.0.is_empty()).fold(0, |step, term| gcd(step, term.1.unsigned_abs()));
         self.least().is_some_and(|least| least > 1) || !constant.abs_diff(1).is_multiple_of(step)
     }
 
@@ -139,7 +144,9 @@ impl Dim {
         let Self::Expr(polynomial) = self else { return self.known() };
         polynomial.0.iter().try_fold(0_i64, |sum, (atoms, factor)| {
             let least = |atom: &Atom| match atom {
-                Atom::Quotient(inner, divisor) => inner.least().filter(|&least| least >= 0).map(|least| least / divisor),
+                Atom::Quotient(inner, divisor) => {
+                    inner.least().filter(|&least| least >= 0).map(|least| least / divisor)
+                }
                 Atom::Symbol { .. } | Atom::AtLeastZero(_) => Some(0),
             };
             let product = atoms.iter().try_fold(*factor, |product, atom| product.checked_mul(least(atom)?))?;
@@ -190,8 +197,13 @@ impl Dim {
             }
             let variable = rest.iter().filter(|term| !term.0.is_empty());
             let common = variable.fold(divisor as u64, |common, term| gcd(common, term.1 as u64)) as i64;
-            let reduced = Self::from_terms(rest.iter().map(|(atoms, factor)| (atoms.clone(), factor / common)).collect())?;
-            Some(if common > 1 { reduced.div_floor(divisor / common) } else { Self::atom(Atom::Quotient(reduced, divisor)) })
+            let reduced =
+                Self::from_terms(rest.iter().map(|(atoms, factor)| (atoms.clone(), factor / common)).collect())?;
+            Some(if common > 1 {
+                reduced.div_floor(divisor / common)
+            } else {
+                Self::atom(Atom::Quotient(reduced, divisor))
+            })
         };
         quotient().zip(Self::from_terms(whole)).map_or_else(Self::unknown, |(quotient, whole)| &quotient + &whole)
     }
@@ -314,7 +326,8 @@ impl fmt::Display for Dim {
             Self::Expr(polynomial) if self.is_named() => &polynomial.0,
             Self::Expr(_) => return f.write_str("?"),
         };
-        let constant_last = terms.iter().filter(|term| !term.0.is_empty()).chain(terms.iter().filter(|term| term.0.is_empty()));
+        let constant_last =
+            terms.iter().filter(|term| !term.0.is_empty()).chain(terms.iter().filter(|term| term.0.is_empty()));
         for (index, (atoms, factor)) in constant_last.enumerate() {
             let mut factors = Vec::new();
             if factor.unsigned_abs() != 1 || atoms.is_empty() {
@@ -324,12 +337,22 @@ impl fmt::Display for Dim {
             factors.extend(atoms.iter().map(|atom| match atom {
                 Atom::Symbol { name, .. } => name.as_deref().unwrap_or("?").to_owned(),
                 Atom::Quotient(inner, divisor) => {
-                    let quotient = if inner.terms().len() > 1 { format!("({inner})/{divisor}") } else { format!("{inner}/{divisor}") };
+                    let quotient = if inner.terms().len() > 1 {
+                        format!("({inner})/{divisor}")
+                    } else {
+                        format!("{inner}/{divisor}")
+                    };
                     if is_product { format!("({quotient})") } else { quotient }
                 }
                 Atom::AtLeastZero(inner) => format!("max({inner},0)"),
             }));
-            let sign = if *factor < 0 { "-" } else if index > 0 { "+" } else { "" };
+            let sign = if *factor < 0 {
+                "-"
+            } else if index > 0 {
+                "+"
+            } else {
+                ""
+            };
             write!(f, "{sign}{}", factors.join("*"))?;
         }
         Ok(())

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::{Attribute, Declared, Extra, Node, OpName, Source, Use, Value};
+use crate::tensor::Tensor;
 
 macro_rules! arena {
     ($id:ident, $item:ty, $field:ident) => {
@@ -59,6 +60,8 @@ pub struct Model {
     pub block: Option<usize>,
     /// The external data files that were read.
     pub data_files: Vec<PathBuf>,
+    /// Weights that are taken to be finite, and have yet to be checked.
+    pub unchecked: Vec<Tensor>,
     /// The size of the file and those data files together.
     pub bytes_read: u64,
     graphs: Vec<Graph>,

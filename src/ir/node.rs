@@ -126,9 +126,25 @@ impl From<&[usize]> for Attr {
 
 impl Node {
     /// A nameless node with one output.
-    pub fn new(op: Op, inputs: &[ValueId], output: ValueId, attributes: Vec<Attribute>, graph: GraphId, origin: Origin) -> Self {
+    pub fn new(
+        op: Op,
+        inputs: &[ValueId],
+        output: ValueId,
+        attributes: Vec<Attribute>,
+        graph: GraphId,
+        origin: Origin,
+    ) -> Self {
         let inputs = inputs.iter().copied().map(Some).collect();
-        Self { op, name: "".into(), inputs, outputs: vec![Some(output)], attributes, graph, origin, extra: Extra::new() }
+        Self {
+            op,
+            name: "".into(),
+            inputs,
+            outputs: vec![Some(output)],
+            attributes,
+            graph,
+            origin,
+            extra: Extra::new(),
+        }
     }
 
     pub fn input(&self, index: usize) -> Option<ValueId> {

@@ -91,7 +91,10 @@ impl Op {
 
     /// Whether equal inputs are known to give equal outputs.
     pub fn is_pure(&self) -> bool {
-        !matches!(self, Self::Other(_) | Self::If | Self::Loop | Self::Dropout | Self::RandomNormalLike | Self::RandomUniformLike)
+        !matches!(
+            self,
+            Self::Other(_) | Self::If | Self::Loop | Self::Dropout | Self::RandomNormalLike | Self::RandomUniformLike
+        )
     }
 }
 

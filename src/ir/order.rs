@@ -22,7 +22,8 @@ impl Model {
         let mut roots: Vec<NodeId> = self.nodes_of(graph).collect();
         roots.sort_by_key(|&node| (self[node].origin.position, node));
         let mut order = Vec::with_capacity(roots.len());
-        let mut finished: FxHashMap<NodeId, bool> = FxHashMap::with_capacity_and_hasher(roots.len(), Default::default());
+        let mut finished: FxHashMap<NodeId, bool> =
+            FxHashMap::with_capacity_and_hasher(roots.len(), Default::default());
         let mut stack = Vec::new();
         for root in roots {
             stack.push((root, false));
@@ -37,7 +38,8 @@ impl Model {
                     (None, _) => {
                         finished.insert(node, false);
                         stack.push((node, true));
-                        let producers = self.dependencies(node).into_iter().rev().filter_map(|value| self[value].producer());
+                        let producers =
+                            self.dependencies(node).into_iter().rev().filter_map(|value| self[value].producer());
                         stack.extend(producers.filter(|&other| self[other].graph == graph).map(|other| (other, false)));
                     }
                 }
@@ -82,7 +84,9 @@ impl Model {
                 // Before IR version 4 an initializer is an input too, and a subgraph cannot take more of those.
                 Source::Constant(_) if graphs.len() == 1 || (self.ir_version < 4 && root == GraphId::MAIN) => root,
                 Source::Constant(_) => {
-                    let common = |a, b| self.enclosing(a).find(|&outer| self.enclosing(b).any(|other| other == outer)).unwrap_or(root);
+                    let common = |a, b| {
+                        self.enclosing(a).find(|&outer| self.enclosing(b).any(|other| other == outer)).unwrap_or(root)
+                    };
                     self[value].uses().map(|used| self.graph_of(used)).reduce(common).unwrap_or(root)
                 }
             };

@@ -33,14 +33,16 @@ impl Model {
         let order = self.deep_order(GraphId::MAIN);
 
         let main = &self[GraphId::MAIN];
-        let interface: Vec<_> = main.inputs.iter().chain(main.outputs()).map(|port| (port.value, Arc::clone(&port.name))).collect();
+        let interface: Vec<_> =
+            main.inputs.iter().chain(main.outputs()).map(|port| (port.value, Arc::clone(&port.name))).collect();
         let (mut names, mut named) = (Names::default(), vec![false; self.value_limit()]);
         for (value, name) in interface {
             names.0.insert(Arc::clone(&name), 1);
             named[value.index()] = true;
             self[value].name = name;
         }
-        let mut values: Vec<ValueId> = graphs.iter().flat_map(|&graph| &self[graph].inputs).map(|port| port.value).collect();
+        let mut values: Vec<ValueId> =
+            graphs.iter().flat_map(|&graph| &self[graph].inputs).map(|port| port.value).collect();
         values.extend(order.iter().flat_map(|&node| self[node].present_inputs().chain(self[node].present_outputs())));
         values.sort_by_key(|&value| self[value].generated);
         for value in values {

@@ -97,7 +97,9 @@ impl<'a> NodeView<'a> {
 
     /// The elements of an integer input, if they are all known numbers.
     pub fn numbers(self, index: usize) -> Option<Vec<i64>> {
-        self.facts(index)?.numbers().or_else(|| self.constant(index).filter(|tensor| tensor.len() <= SMALL * 16)?.to_i64())
+        self.facts(index)?
+            .numbers()
+            .or_else(|| self.constant(index).filter(|tensor| tensor.len() <= SMALL * 16)?.to_i64())
     }
 
     /// Integers that older opsets give as the attribute `name` and newer ones as an input. The outer `None` means

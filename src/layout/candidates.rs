@@ -16,7 +16,10 @@ pub const MOST_PHASES: usize = 256;
 pub enum Form {
     Conv(Conv),
     Pool(Pool),
-    GlobalPool { is_max: bool, keeps_dims: bool },
+    GlobalPool {
+        is_max: bool,
+        keeps_dims: bool,
+    },
     Upsample(Resize),
     Affine(Affine),
     /// With a slope for each channel.
@@ -126,7 +129,8 @@ impl Form {
                 Self::GlobalPool { is_max: node.op == Op::ReduceMax, keeps_dims: reduce.keeps_dims }
             }
             Op::Resize | Op::Upsample => {
-                let resize = needed(Resize::parse(node), "only nearest and linear upsampling by whole factors can be blocked")?;
+                let resize =
+                    needed(Resize::parse(node), "only nearest and linear upsampling by whole factors can be blocked")?;
                 require(resize.linear.is_none() || has_finite_input(node), NON_FINITE)?;
                 Self::Upsample(resize)
             }
@@ -134,19 +138,32 @@ impl Form {
                 1 => Self::Select(vec![(0..channels(needed(node.result(), VARIABLE)?)?).collect()]),
                 axis => Self::Along(axis),
             },
-            Op::Split => match needed(ops::split(node).filter(|_| node.outputs.iter().all(Option::is_some)), VARIABLE)? {
+            Op::Split => match needed(ops::split(node).filter(|_| node.outputs.iter().all(Option::is_some)), VARIABLE)?
+            {
                 (1, sizes) => {
                     let mut all = 0..input_channels()?;
-                    Self::Select(needed(sizes.iter().map(|size| Some(all.by_ref().take(size.size()?).collect())).collect(), VARIABLE)?)
+                    Self::Select(needed(
+                        sizes.iter().map(|size| Some(all.by_ref().take(size.size()?).collect())).collect(),
+                        VARIABLE,
+                    )?)
                 }
                 (axis, _) => Self::Along(axis),
             },
             Op::Gather => {
-                require(ops::gather_axis(node) == Some(1) && node.rank(1) == Some(1), "it does not pick a list of channels")?;
+                require(
+                    ops::gather_axis(node) == Some(1) && node.rank(1) == Some(1),
+                    "it does not pick a list of channels",
+                )?;
                 let count = input_channels()?;
-                Self::Select(vec![needed(node.numbers(1).and_then(|picks| picks.into_iter().map(|pick| ops::axis(pick, count)).collect()), VARIABLE)?])
+                Self::Select(vec![needed(
+                    node.numbers(1).and_then(|picks| picks.into_iter().map(|pick| ops::axis(pick, count)).collect()),
+                    VARIABLE,
+                )?])
             }
-            Op::Slice => Self::Slice(needed(Slice::parse(node).filter(|slices| slices.iter().all(|slice| slice.bounds().is_some())), VARIABLE)?),
+            Op::Slice => Self::Slice(needed(
+                Slice::parse(node).filter(|slices| slices.iter().all(|slice| slice.bounds().is_some())),
+                VARIABLE,
+            )?),
             Op::Pad => {
                 let pad = needed(Pad::parse(node).filter(|pad| pad.value.is_some()), VARIABLE)?;
                 require(pad.pads.get(1) == Some(&(0, 0)), "it pads the channels")?;
@@ -154,14 +171,24 @@ impl Form {
                 Self::Pad(pad)
             }
             Op::DepthToSpace | Op::SpaceToDepth => {
-                let block = needed(BlockMove::parse(node).filter(|block| block.size * block.size <= MOST_PHASES), "its block is too large")?;
+                let block = needed(
+                    BlockMove::parse(node).filter(|block| block.size * block.size <= MOST_PHASES),
+                    "its block is too large",
+                )?;
                 if node.op == Op::DepthToSpace { Self::DepthToSpace(block) } else { Self::SpaceToDepth(block) }
             }
             Op::Transpose => match needed(ops::permutation(node), VARIABLE)?[..] {
                 [0, 2, 3, 1] => Self::ToChannelsLast,
-                [0, 2, 1] if node.source(0).is_some_and(|source| source.op != Op::Transpose && leads_from_conv(source)) => Self::ToChannelsLast,
+                [0, 2, 1]
+                    if node.source(0).is_some_and(|source| source.op != Op::Transpose && leads_from_conv(source)) =>
+                {
+                    Self::ToChannelsLast
+                }
                 [0, 3, 1, 2] | [0, 2, 1] => {
-                    require(channels(needed(node.result(), VARIABLE)?)?.is_multiple_of(4), "its channel count is not a multiple of 4")?;
+                    require(
+                        channels(needed(node.result(), VARIABLE)?)?.is_multiple_of(4),
+                        "its channel count is not a multiple of 4",
+                    )?;
                     Self::FromChannelsLast
                 }
                 _ => return Err(Skip::new("it does not just move the channels to the end or back")),
@@ -184,7 +211,10 @@ impl Form {
         match self {
             Self::FromChannelsLast => Vec::new(),
             Self::Affine(affine) => vec![affine.input],
-            Self::Elementwise => (0..ops::operand_count(node)).filter(|&index| Operand::of(node, index) == Some(Operand::Blocked)).filter_map(|index| node.input(index)).collect(),
+            Self::Elementwise => (0..ops::operand_count(node))
+                .filter(|&index| Operand::of(node, index) == Some(Operand::Blocked))
+                .filter_map(|index| node.input(index))
+                .collect(),
             Self::PRelu(_) => node.input(0).into_iter().collect(),
             _ => node.present_inputs().take(ops::operand_count(node)).collect(),
         }
@@ -215,17 +245,26 @@ fn convolution(node: NodeView) -> Result<Conv, Skip> {
     for parameter in (1..3).filter_map(|index| node.value(index)) {
         match parameter.source {
             Source::Constant(_) => {}
-            Source::Default(..) => return Err(Skip::with_remedy("callers may override its weights", "pass --freeze-initializers")),
+            Source::Default(..) => {
+                return Err(Skip::with_remedy("callers may override its weights", "pass --freeze-initializers"));
+            }
             Source::Sparse(..) => return Err(Skip::new("its weights are sparse")),
             Source::Input(_) | Source::Node(_) => return Err(Skip::new("its weights are not constant")),
         }
     }
     require(node.dtype(1) == Some(DType::F32), "its weights are not float32")?;
-    let (conv, ..) = needed(Conv::with_constants(node), "its attributes are not valid, or leave its padding to the runtime")?;
+    let (conv, ..) =
+        needed(Conv::with_constants(node), "its attributes are not valid, or leave its padding to the runtime")?;
     require(node.model()[conv.weight].is_finite(), "a weight is NaN or infinite")?;
-    require(conv.window.is_explicit() || !conv.window.is_dilated(), "the blocked kernel cannot work out SAME padding with a dilation")?;
+    require(
+        conv.window.is_explicit() || !conv.window.is_dilated(),
+        "the blocked kernel cannot work out SAME padding with a dilation",
+    )?;
     if conv.is_transposed() && conv.window.extents.len() <= 2 {
-        require(conv.window.extents.iter().map(|extent| extent.stride).product::<usize>() <= MOST_PHASES, "its stride is too large")?;
+        require(
+            conv.window.extents.iter().map(|extent| extent.stride).product::<usize>() <= MOST_PHASES,
+            "its stride is too large",
+        )?;
         let phases = needed(Phase::of_transposed(&conv), "its kernel is too large")?;
         require(has_finite_input(node) || phases.iter().flatten().all(Phase::is_full), NON_FINITE)?;
     }
@@ -242,7 +281,8 @@ fn pool(node: NodeView) -> Result<Pool, Skip> {
 }
 
 fn elementwise(node: NodeView) -> Result<Form, Skip> {
-    let affine = Affine::parse(node).filter(|affine| node.op == Op::BatchNormalization || affine.scales().len().max(affine.shifts().len()) > 1);
+    let affine = Affine::parse(node)
+        .filter(|affine| node.op == Op::BatchNormalization || affine.scales().len().max(affine.shifts().len()) > 1);
     if let Some(affine) = affine {
         return Ok(Form::Affine(affine));
     }
@@ -253,7 +293,10 @@ fn elementwise(node: NodeView) -> Result<Form, Skip> {
     channels(result)?;
     // The runtime's Gelu fusions remove such a node without looking for other readers, unless it is a graph output.
     let halves = Affine::parse(node).is_some_and(|affine| affine.uniform() == Some((0.5, 0.0)));
-    require(!halves || !(1..result.uses().len()).contains(&result.readers().count()), "the runtime would fuse it into a Gelu and lose this output")?;
+    require(
+        !halves || !(1..result.uses().len()).contains(&result.readers().count()),
+        "the runtime would fuse it into a Gelu and lose this output",
+    )?;
     let slopes = node.of(Op::PRelu).filter(|_| has_finite_input(node)).and_then(|_| Affine::per_channel(node, 0, 1, 1));
     if let Some(slopes) = slopes.filter(|slopes| slopes.iter().all(|slope| slope.abs() < 16.0)) {
         return Ok(Form::PRelu(slopes));

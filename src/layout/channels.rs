@@ -77,18 +77,26 @@ impl Blocked {
     /// The tensor whose channels are `picks` from `places`. A lane picked twice makes its tensor a part twice.
     pub fn select(places: &[(&Part, usize)], picks: &[usize]) -> Self {
         let mut parts: Vec<(ValueId, Vec<Option<u32>>)> = Vec::new();
-        let mut times_picked = FxHashMap::<(ValueId, usize), usize>::default();
-        let mut part_of = FxHashMap::<(ValueId, usize), usize>::default();
+        let mut newest_part = FxHashMap::<ValueId, usize>::default();
+        let mut last = 0;
         for (channel, &pick) in (0..).zip(picks) {
             let (source, lane) = places[pick];
-            let turn = times_picked.entry((source.value, lane)).or_default();
-            let index = *part_of.entry((source.value, *turn)).or_insert_with(|| {
-                parts.push((source.value, vec![None; source.lanes.len()]));
-                parts.len() - 1
-            });
-            *turn += 1;
-            parts[index].1[lane] = Some(channel);
+            if parts.get(last).is_none_or(|part| part.0 != source.value || part.1[lane].is_some()) {
+                last = newest_part
+                    .get(&source.value)
+                    .copied()
+                    .filter(|&part| parts[part].1[lane].is_none())
+                    .unwrap_or_else(|| {
+                        parts.push((source.value, vec![None; source.lanes.len()]));
+                        newest_part.insert(source.value, parts.len() - 1);
+                        parts.len() - 1
+                    });
+            }
+            parts[last].1[lane] = Some(channel);
         }
-        Self { parts: parts.into_iter().map(|(value, lanes)| Part::new(value, lanes.into())).collect(), channels: picks.len() }
+        Self {
+            parts: parts.into_iter().map(|(value, lanes)| Part::new(value, lanes.into())).collect(),
+            channels: picks.len(),
+        }
     }
 }

@@ -33,18 +33,35 @@ impl Grouping {
     /// The cheapest legal one, and its cost. `takes_any_map` tells whether the input can be had in any lanes for free.
     pub fn best(machine: &Machine, shape: &ConvShape, is_finite: bool, takes_any_map: bool) -> (Self, Work) {
         let (group, inputs, outputs) = (shape.group, shape.inputs / shape.group, shape.outputs / shape.group);
-        let is_aligned = |count: usize| [inputs, outputs].iter().all(|size| (size * count).is_multiple_of(machine.lanes()));
-        let merges = (1..=group).filter(|&count| group.is_multiple_of(count) && (count == group || is_aligned(count)) && (count == 1 || is_finite));
+        let is_aligned =
+            |count: usize| [inputs, outputs].iter().all(|size| (size * count).is_multiple_of(machine.lanes()));
+        let merges = (1..=group).filter(|&count| {
+            group.is_multiple_of(count) && (count == group || is_aligned(count)) && (count == 1 || is_finite)
+        });
         // The zeros are stored, so their number is kept in proportion.
-        let merges = merges.filter(|&count| count * inputs <= 4 * machine.lanes().max(inputs) || (count == group && shape.inputs <= 128));
-        let mut options: Vec<(Self, Work)> = merges.map(|count| (Self::Merged(count), machine.conv(&ConvShape { group: group / count, ..*shape }))).collect();
+        let merges = merges.filter(|&count| {
+            count * inputs <= 4 * machine.lanes().max(inputs) || (count == group && shape.inputs <= 128)
+        });
+        let mut options: Vec<(Self, Work)> = merges
+            .map(|count| (Self::Merged(count), machine.conv(&ConvShape { group: group / count, ..*shape })))
+            .collect();
         let one_group = ConvShape { inputs: machine.padded(inputs) + machine.lanes(), outputs, group: 1, ..*shape };
-        let copies = machine.pass(shape.pixels() * one_group.inputs as f64) + machine.pass(shape.pixels() * machine.padded(outputs) as f64);
-        options.push((Self::Separate, (machine.conv(&one_group) + copies) * group as f64 * if is_finite { 1.0 } else { 2.0 }));
+        let copies = machine.pass(shape.pixels() * one_group.inputs as f64)
+            + machine.pass(shape.pixels() * machine.padded(outputs) as f64);
+        options.push((
+            Self::Separate,
+            (machine.conv(&one_group) + copies) * group as f64 * if is_finite { 1.0 } else { 2.0 },
+        ));
         if inputs == 1 || (takes_any_map && inputs * outputs <= 16) {
-            options.push((Self::Depthwise, machine.depthwise(&ConvShape { outputs: group, ..*shape }) * (inputs * outputs) as f64));
+            options.push((
+                Self::Depthwise,
+                machine.depthwise(&ConvShape { outputs: group, ..*shape }) * (inputs * outputs) as f64,
+            ));
         }
-        options.into_iter().min_by(|a, b| a.1.nanoseconds().total_cmp(&b.1.nanoseconds())).expect("groups can always be separated")
+        options
+            .into_iter()
+            .min_by(|a, b| a.1.nanoseconds().total_cmp(&b.1.nanoseconds()))
+            .expect("groups can always be separated")
     }
 }
 
@@ -61,7 +78,11 @@ fn convolution(machine: &Machine, node: NodeView, conv: &Conv) -> Option<[Work; 
         let len = padded_len(machine, result);
         blocked = blocked + machine.interleave(len) + machine.pass(len) * conv.window.extents.len() as f64;
     }
-    let plain = if machine.is_blocked_at_load(conv) { blocked + reorder(machine, input) + reorder(machine, result) + machine.view() } else { machine.node(node) };
+    let plain = if machine.is_blocked_at_load(conv) {
+        blocked + reorder(machine, input) + reorder(machine, result) + machine.view()
+    } else {
+        machine.node(node)
+    };
     Some([plain, blocked])
 }
 
@@ -73,7 +94,11 @@ impl Form {
         let widest = self.reads(node).into_iter().chain(self.writes(node)).map(|value| &node.model()[value]);
         let padding = widest.map(|value| padded_len(machine, value) / value.facts.guessed_len()).fold(1.0, f64::max);
         let padded = len * padding;
-        let pixels = node.result_shape().and_then(|shape| shape.get(2..)).map_or(1.0, |size| Dim::product(size).guess() as f64).max(8.0);
+        let pixels = node
+            .result_shape()
+            .and_then(|shape| shape.get(2..))
+            .map_or(1.0, |size| Dim::product(size).guess() as f64)
+            .max(8.0);
         let views = machine.view() * 2.0;
         let blocked = match self {
             Self::Conv(conv) => return convolution(machine, node, conv).unwrap_or([plain; 2]),
@@ -107,9 +132,15 @@ pub fn is_uniform(node: NodeView) -> bool {
 }
 
 fn broadcasting(machine: &Machine, node: NodeView, len: f64) -> Work {
-    let repeats_blocks = |index| Operand::of(node, index) == Some(Operand::Constant) && node.shape(index).and_then(<[_]>::last).is_some_and(|width| width.is_one());
+    let repeats_blocks = |index| {
+        Operand::of(node, index) == Some(Operand::Constant)
+            && node.shape(index).and_then(<[_]>::last).is_some_and(|width| width.is_one())
+    };
     let short_runs = if (0..node.inputs.len()).any(repeats_blocks) { len / machine.lanes() as f64 } else { 0.0 };
     let shared = (0..node.inputs.len()).filter(|&index| Operand::of(node, index) == Some(Operand::Shared));
-    let fills: Work = shared.filter_map(|index| node.facts(index)).map(|facts| machine.pass(facts.guessed_len() * machine.lanes() as f64)).sum();
+    let fills: Work = shared
+        .filter_map(|index| node.facts(index))
+        .map(|facts| machine.pass(facts.guessed_len() * machine.lanes() as f64))
+        .sum();
     fills + machine.pass(len) * 1.2 + machine.view() * 3.0 + Unit::Run.times(short_runs)
 }

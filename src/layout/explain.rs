@@ -13,13 +13,25 @@ fn why_plain(node: NodeView) -> Skip {
 pub fn plain_convolution(context: &Context, node: NodeView) -> Reason {
     let Skip { cause, remedy } = why_plain(node);
     let microseconds = context.machine.node(node).nanoseconds() / 1e3;
-    Reason { kind: ReasonKind::PlainConvolution, node: node.origin.name.to_string(), microseconds, cause: cause.into(), remedy: remedy.map(String::from) }
+    Reason {
+        kind: ReasonKind::PlainConvolution,
+        node: node.origin.name.to_string(),
+        microseconds,
+        cause: cause.into(),
+        remedy: remedy.map(String::from),
+    }
 }
 
 /// A reorder of `value` that is charged to `node`.
 pub fn reorder(context: &Context, node: NodeView, value: &Value, Skip { cause, remedy }: Skip) -> Reason {
     let microseconds = costs::reorder(&context.machine, value).nanoseconds() / 1e3;
-    Reason { kind: ReasonKind::Reorder, node: node.origin.name.to_string(), microseconds, cause: cause.into(), remedy: remedy.map(String::from) }
+    Reason {
+        kind: ReasonKind::Reorder,
+        node: node.origin.name.to_string(),
+        microseconds,
+        cause: cause.into(),
+        remedy: remedy.map(String::from),
+    }
 }
 
 /// `reader` wants `value` blocked, and it comes plain.
@@ -39,8 +51,12 @@ pub fn entry(context: &Context, reader: NodeView, value: &Value) -> Reason {
 pub fn exit(context: &Context, producer: NodeView, value: &Value, used: Use) -> Reason {
     let model = producer.model();
     let (node, skip) = match used {
-        Use::Output(graph, slot) => (producer, Skip::new(format!("it gives the output {:?}", model[graph].outputs()[slot as usize].name))),
-        Use::Node(reader, _) if model[reader].graph != producer.graph => (model.view(reader), Skip::new("it reads a value from outside its subgraph")),
+        Use::Output(graph, slot) => {
+            (producer, Skip::new(format!("it gives the output {:?}", model[graph].outputs()[slot as usize].name)))
+        }
+        Use::Node(reader, _) if model[reader].graph != producer.graph => {
+            (model.view(reader), Skip::new("it reads a value from outside its subgraph"))
+        }
         Use::Node(reader, _) => {
             let skip = why_plain(model.view(reader));
             (model.view(reader), Skip { cause: format!("it needs plain data, because {}", skip.cause).into(), ..skip })

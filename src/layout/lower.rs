@@ -34,7 +34,11 @@ pub struct Lowering<'m> {
 
 /// `[N, C, W]` as `[N, C, 1, W]`.
 pub fn lifted(shape: &[Dim]) -> Vec<Dim> {
-    if let [batch, channels, width] = shape { vec![batch.clone(), channels.clone(), Dim::ONE, width.clone()] } else { shape.to_vec() }
+    if let [batch, channels, width] = shape {
+        vec![batch.clone(), channels.clone(), Dim::ONE, width.clone()]
+    } else {
+        shape.to_vec()
+    }
 }
 
 impl<'m> Lowering<'m> {
@@ -61,7 +65,10 @@ impl<'m> Lowering<'m> {
                 shape[1] = part.lanes.len().into();
                 self.builder.assume_shape(part.value, shape);
                 let is_amplified = logical.facts.range.is_some_and(|range| range.is_amplified);
-                self.builder.assume_range(part.value, self.builder.value(part.value).facts.range.map(|range| range.amplified_if(is_amplified)));
+                self.builder.assume_range(
+                    part.value,
+                    self.builder.value(part.value).facts.range.map(|range| range.amplified_if(is_amplified)),
+                );
             }
             if let [only] = &result.parts[..] {
                 self.builder.name_once(only.value, &logical.name, ".nchwc");
@@ -96,7 +103,11 @@ impl<'m> Lowering<'m> {
                 let input = self.read(node.input(0)?)?;
                 let plain = self.exit(&input, true)?;
                 let plain = if node.rank(0)? == 3 { self.builder.squeeze(plain, &[1]) } else { plain };
-                return self.give_plain(node, plain, Some("it moves the channels to the end, which the reorder does in its place"));
+                return self.give_plain(
+                    node,
+                    plain,
+                    Some("it moves the channels to the end, which the reorder does in its place"),
+                );
             }
             Form::Shape => {
                 let sizes: Vec<Dim> = node.result()?.facts.contents.iter().flatten().cloned().collect::<Option<_>>()?;
@@ -109,7 +120,11 @@ impl<'m> Lowering<'m> {
 
     fn give_plain(&mut self, node: NodeView, result: ValueId, reorder: Option<&'static str>) -> Option<Vec<Blocked>> {
         self.builder.replace(node.output(0)?, result);
-        self.reasons.extend(reorder.zip(node.result()).map(|(cause, value)| explain::reorder(self.context, node, value, Skip::new(cause))));
+        self.reasons.extend(
+            reorder
+                .zip(node.result())
+                .map(|(cause, value)| explain::reorder(self.context, node, value, Skip::new(cause))),
+        );
         Some(Vec::new())
     }
 
@@ -119,8 +134,13 @@ impl<'m> Lowering<'m> {
             for value in node.present_outputs() {
                 let logical = &node.model()[value];
                 let stays = |used: &Use| !matches!(used, Use::Node(reader, _) if self.is_lowered(*reader));
-                let wanted = logical.uses().find(stays).or(self.read_plain.get(&value).map(|&reader| Use::Node(reader, 0)));
-                let Some((blocked, used)) = self.blocked.get(&value).filter(|_| self.is_lowered(node.id)).cloned().zip(wanted) else { continue };
+                let wanted =
+                    logical.uses().find(stays).or(self.read_plain.get(&value).map(|&reader| Use::Node(reader, 0)));
+                let Some((blocked, used)) =
+                    self.blocked.get(&value).filter(|_| self.is_lowered(node.id)).cloned().zip(wanted)
+                else {
+                    continue;
+                };
                 self.builder.move_to(node);
                 let plain = self.exit(&blocked, false)?;
                 let plain = if logical.shape()?.len() == 3 { self.builder.squeeze(plain, &[2]) } else { plain };
@@ -133,7 +153,8 @@ impl<'m> Lowering<'m> {
 
     /// Whether `value` comes from a node that was lowered.
     pub fn comes_blocked(&self, value: ValueId) -> bool {
-        self.blocked.contains_key(&value) && self.builder.model()[value].producer().is_some_and(|node| self.is_lowered(node))
+        self.blocked.contains_key(&value)
+            && self.builder.model()[value].producer().is_some_and(|node| self.is_lowered(node))
     }
 
     /// `value`, for a lowered node that reads it as it is.
@@ -145,7 +166,11 @@ impl<'m> Lowering<'m> {
     /// [`plain`](Self::plain), with four axes.
     pub fn plain_2d(&mut self, value: ValueId) -> ValueId {
         let value = self.plain(value);
-        if self.builder.value(value).shape().is_some_and(|shape| shape.len() == 3) { self.builder.unsqueeze(value, &[2]) } else { value }
+        if self.builder.value(value).shape().is_some_and(|shape| shape.len() == 3) {
+            self.builder.unsqueeze(value, &[2])
+        } else {
+            value
+        }
     }
 
     /// The blocked form of `value`. One that comes plain is reordered once.
@@ -185,8 +210,16 @@ impl<'m> Lowering<'m> {
         let count = self.builder.blocked_shape(plain)?.1;
         // The runtime reorders only multiples of four channels.
         let missing = (count.next_multiple_of(4) - count) as i64;
-        let padded = if missing > 0 { self.builder.pad(plain, &Pad::zeros(vec![(0, 0), (0, missing), (0, 0), (0, 0)]))? } else { plain };
-        Some(Part { value: self.builder.op(Op::ReorderInput, &[padded]), lanes: lanes_of(0..count, self.block), has_zero_holes: true })
+        let padded = if missing > 0 {
+            self.builder.pad(plain, &Pad::zeros(vec![(0, 0), (0, missing), (0, 0), (0, 0)]))?
+        } else {
+            plain
+        };
+        Some(Part {
+            value: self.builder.op(Op::ReorderInput, &[padded]),
+            lanes: lanes_of(0..count, self.block),
+            has_zero_holes: true,
+        })
     }
 
     fn enter_channels_last(&mut self, node: NodeView) -> Option<Blocked> {
@@ -195,7 +228,11 @@ impl<'m> Lowering<'m> {
         let value = self.builder.op_with(Op::ReorderInput, &[input], vec![Attribute::new("channels_last", 1_i64)]);
         let cause = Skip::new("it moves the channels to the front, which the reorder does in its place");
         self.reasons.push(explain::reorder(self.context, node, node.result()?, cause));
-        Some(Blocked::new(vec![Part { value, lanes: lanes_of(0..channels(node.result()?).ok()?, self.block), has_zero_holes: true }]))
+        Some(Blocked::new(vec![Part {
+            value,
+            lanes: lanes_of(0..channels(node.result()?).ok()?, self.block),
+            has_zero_holes: true,
+        }]))
     }
 
     /// `blocked` as a plain tensor of four axes.
@@ -224,7 +261,8 @@ impl<'m> Lowering<'m> {
     /// others repeat a channel.
     pub fn round_trip(&mut self, blocked: &Blocked, lanes: &Lanes, cause: &'static str) -> Option<Part> {
         let whole = Blocked::new(vec![self.join(blocked)?]);
-        let (places, used) = (whole.places(), (lanes.iter().rposition(Option::is_some)? + 1).max(lanes.len() + 1 - self.block));
+        let (places, used) =
+            (whole.places(), (lanes.iter().rposition(Option::is_some)? + 1).max(lanes.len() + 1 - self.block));
         let sources: Vec<usize> = lanes[..used].iter().map(|lane| places[lane.unwrap_or(0) as usize].1).collect();
         let plain = self.exit_lanes(whole.parts[0].value, &sources, false)?;
         let reason = explain::reorder(self.context, self.builder.anchor(), self.builder.value(plain), Skip::new(cause));
@@ -273,7 +311,8 @@ impl<'m> Lowering<'m> {
         let blocked = self.read(value)?;
         let blocked = self.reusing_joins(blocked);
         let (machine, len) = (&self.context.machine, self.builder.model()[value].facts.guessed_len());
-        let is_cheap = (machine.pass(0.0) * 3.0 * (blocked.parts.len() - 1) as f64).nanoseconds() < machine.pass(len).nanoseconds();
+        let is_cheap = (machine.pass(0.0) * 3.0 * (blocked.parts.len() - 1) as f64).nanoseconds()
+            < machine.pass(len).nanoseconds();
         if blocked.parts.len() > MOST_PARTS || (!is_cheap && self.context.options.cost_model) {
             return Some(vec![self.join(&blocked)?]);
         }
@@ -281,8 +320,13 @@ impl<'m> Lowering<'m> {
     }
 
     /// Applies an operator that treats each lane alone to every part of `value`.
-    pub fn each_part(&mut self, value: ValueId, mut apply: impl FnMut(&mut Self, &Part) -> Option<ValueId>) -> Option<Blocked> {
-        let parts = self.read_parts(value)?.iter().map(|part| Some(part.holding(apply(self, part)?))).collect::<Option<_>>()?;
+    pub fn each_part(
+        &mut self,
+        value: ValueId,
+        mut apply: impl FnMut(&mut Self, &Part) -> Option<ValueId>,
+    ) -> Option<Blocked> {
+        let parts =
+            self.read_parts(value)?.iter().map(|part| Some(part.holding(apply(self, part)?))).collect::<Option<_>>()?;
         Some(Blocked::new(parts))
     }
 
@@ -299,10 +343,19 @@ impl<'m> Lowering<'m> {
             return self.redo(value, lanes);
         }
         let whole = self.join(&blocked)?;
-        if let Some(start) = whole.lanes.windows(lanes.len()).step_by(self.block).position(|window| lanes.iter().zip(window).all(|(wanted, held)| wanted.is_none() || wanted == held)) {
+        if let Some(start) = whole
+            .lanes
+            .windows(lanes.len())
+            .step_by(self.block)
+            .position(|window| lanes.iter().zip(window).all(|(wanted, held)| wanted.is_none() || wanted == held))
+        {
             let start = start * self.block;
             let slice = [Slice::new(1, start as i64, (start + lanes.len()) as i64)];
-            return if lanes.len() == whole.lanes.len() { Some(whole.value) } else { self.builder.slice(whole.value, &slice) };
+            return if lanes.len() == whole.lanes.len() {
+                Some(whole.value)
+            } else {
+                self.builder.slice(whole.value, &slice)
+            };
         }
         // Picking lanes with a 1x1 filter costs a pass for each block that it reads.
         if whole.lanes.len() <= 4 * self.block && self.builder.value(whole.value).is_finite() {

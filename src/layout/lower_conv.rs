@@ -72,7 +72,14 @@ impl<'m> Lowering<'m> {
         let (inputs, outputs) = (conv.inputs / conv.group, conv.outputs / conv.group);
         let shape = ConvShape::of(conv, node.shape(0)?)?;
         let mut parts = Vec::new();
-        match Grouping::best(&self.context.machine, &shape, node.value(0)?.is_finite(), layer.phases.is_none() && self.can_redo(conv.input)).0 {
+        match Grouping::best(
+            &self.context.machine,
+            &shape,
+            node.value(0)?.is_finite(),
+            layer.phases.is_none() && self.can_redo(conv.input),
+        )
+        .0
+        {
             Grouping::Merged(count) if count == conv.group => {
                 let input = self.read(conv.input)?;
                 parts.push(Part::new(self.dense(&layer.merged(count, count), input, &in_order)?, in_order));
@@ -80,7 +87,8 @@ impl<'m> Lowering<'m> {
             Grouping::Merged(count) => {
                 let input = self.conform(conv.input, &lanes_of(0..conv.inputs, self.block))?;
                 let (layer, columns) = (layer.merged(conv.group, count), lanes_of(0..inputs * count, self.block));
-                let grouped = self.prepare(&layer, input, &in_order, columns, FilterKind::OihwBiBo, conv.group / count)?;
+                let grouped =
+                    self.prepare(&layer, input, &in_order, columns, FilterKind::OihwBiBo, conv.group / count)?;
                 parts.push(Part::new(self.emit(&layer, &grouped)?, in_order));
             }
             Grouping::Separate => {
@@ -98,7 +106,8 @@ impl<'m> Lowering<'m> {
                 }
             }
             Grouping::Depthwise => {
-                let member = |at: usize| self.conform(conv.input, &lanes_of((at..conv.inputs).step_by(inputs), self.block));
+                let member =
+                    |at: usize| self.conform(conv.input, &lanes_of((at..conv.inputs).step_by(inputs), self.block));
                 let members: Vec<ValueId> = (0..inputs).map(member).collect::<Option<_>>()?;
                 parts = self.group_per_lane(&layer, &members, &lanes_of(0..conv.group, self.block), outputs)?;
             }
@@ -108,12 +117,19 @@ impl<'m> Lowering<'m> {
 
     /// `members` hold the first, second and further inputs of the groups that `groups` names. Gives a part for each
     /// of a group's `outputs`.
-    fn group_per_lane(&mut self, layer: &Layer, members: &[ValueId], groups: &Lanes, outputs: usize) -> Option<Vec<Part>> {
+    fn group_per_lane(
+        &mut self,
+        layer: &Layer,
+        members: &[ValueId],
+        groups: &Lanes,
+        outputs: usize,
+    ) -> Option<Vec<Part>> {
         let part = |output: u32| {
             let lanes: Lanes = groups.iter().map(|lane| lane.map(|group| group * outputs as u32 + output)).collect();
             let mut sum = None;
             for (column, &member) in members.iter().enumerate() {
-                let conv = self.prepare(layer, member, &lanes, lanes_of([column], 1), FilterKind::OihwBo, lanes.len())?;
+                let conv =
+                    self.prepare(layer, member, &lanes, lanes_of([column], 1), FilterKind::OihwBo, lanes.len())?;
                 sum = Some(self.chain(layer, conv, sum)?);
             }
             Some(Part::new(sum?, lanes))
@@ -143,11 +159,19 @@ impl<'m> Lowering<'m> {
         let input = match node.private_source(0).filter(is_channels_last) {
             // Channels last is one channel of wider rows, so no Transpose is needed.
             Some(source) if layer.window.is_explicit() && width.dilation == 1 => {
-                let [kernel, stride, before, after] = [width.kernel, width.stride, width.before, width.after].map(|size| size * channels);
+                let [kernel, stride, before, after] =
+                    [width.kernel, width.stride, width.before, width.after].map(|size| size * channels);
                 layer.window.extents[1] = Extent { kernel, stride, dilation: 1, before, after };
-                layer.weight = layer.weight.transposed(&[0, 2, 3, 1]).reshaped([vec![layer.bias.len(), 1], layer.window.kernel()].concat());
+                layer.weight = layer
+                    .weight
+                    .transposed(&[0, 2, 3, 1])
+                    .reshaped([vec![layer.bias.len(), 1], layer.window.kernel()].concat());
                 let (image, shape) = (self.plain(source.input(0)?), source.result_shape()?);
-                self.builder.reshape(image, &[shape[0].clone(), Dim::ONE, shape[2].clone(), &shape[3] * channels as i64], &[])?
+                self.builder.reshape(
+                    image,
+                    &[shape[0].clone(), Dim::ONE, shape[2].clone(), &shape[3] * channels as i64],
+                    &[],
+                )?
             }
             _ => self.plain_2d(node.input(0)?),
         };
@@ -159,7 +183,8 @@ impl<'m> Lowering<'m> {
     fn dense(&mut self, layer: &Layer, input: Blocked, lanes: &Lanes) -> Option<ValueId> {
         let mut input = self.reusing_joins(input);
         // A zero weight does not hide a NaN or an infinity.
-        let is_safe = |part: &Part| !part.has_holes() || part.has_zero_holes || self.builder.value(part.value).is_finite();
+        let is_safe =
+            |part: &Part| !part.has_holes() || part.has_zero_holes || self.builder.value(part.value).is_finite();
         if !input.parts.iter().all(is_safe) {
             let cause = "lanes that it does not read may hold NaN or infinity";
             input = Blocked::new(vec![self.round_trip(&input, &lanes_of(0..input.channels, self.block), cause)?]);
@@ -167,23 +192,37 @@ impl<'m> Lowering<'m> {
         let shape = ConvShape::sliding(&layer.window, &self.builder.shape(input.parts[0].value)?, 0, lanes.len(), 1)?;
         let machine = &self.context.machine;
         let reading = |inputs: usize| machine.conv(&ConvShape { inputs, ..shape });
-        let input_len = |lanes: usize| shape.pixels() * (lanes * shape.extents[0].stride * shape.extents[1].stride) as f64;
+        let input_len =
+            |lanes: usize| shape.pixels() * (lanes * shape.extents[0].stride * shape.extents[1].stride) as f64;
         let trimming = |part: &Part| match part.live(self.block).len() {
             live if live < part.lanes.len() => machine.copy(input_len(live), f64::INFINITY) + Unit::Node.times(1.0),
             _ => Work::default(),
         };
-        let options = |part: &Part| [reading(part.lanes.len()), trimming(part) + reading(part.live(self.block).len())].map(Work::nanoseconds);
+        let options = |part: &Part| {
+            [reading(part.lanes.len()), trimming(part) + reading(part.live(self.block).len())].map(Work::nanoseconds)
+        };
         let trims: Vec<bool> = input.parts.iter().map(options).map(|[whole, trimmed]| trimmed < whole).collect();
         // Each link of a chain reads its partial sums back from farther away than a kernel's own pass does.
-        let links = Unit::Stream.times((input.parts.len() - 1) as f64 * shape.output_len() / 8.0 / machine.cores as f64);
-        let chained = input.parts.iter().map(options).map(|[whole, trimmed]| whole.min(trimmed)).sum::<f64>() + links.nanoseconds();
+        let links =
+            Unit::Stream.times((input.parts.len() - 1) as f64 * shape.output_len() / 8.0 / machine.cores as f64);
+        let chained = input.parts.iter().map(options).map(|[whole, trimmed]| whole.min(trimmed)).sum::<f64>()
+            + links.nanoseconds();
         let live: usize = input.parts.iter().map(|part| part.live(self.block).len()).sum();
-        let joined = input.parts.iter().map(trimming).sum::<Work>() + machine.join(input_len(live), input.parts.len(), f64::INFINITY) + reading(live);
+        let joined = input.parts.iter().map(trimming).sum::<Work>()
+            + machine.join(input_len(live), input.parts.len(), f64::INFINITY)
+            + reading(live);
         // Larger kernels are left whole for Winograd, and phases cannot take a Sum.
         let can_chain = layer.window.taps() == 1 && layer.phases.is_none();
         let parts = match input.parts.len() {
-            2.. if !can_chain || (self.context.options.cost_model && joined.nanoseconds() < chained) => vec![self.join(&input)?],
-            _ => input.parts.iter().zip(trims).map(|(part, trim)| if trim { self.trim(part) } else { Some(part.clone()) }).collect::<Option<_>>()?,
+            2.. if !can_chain || (self.context.options.cost_model && joined.nanoseconds() < chained) => {
+                vec![self.join(&input)?]
+            }
+            _ => input
+                .parts
+                .iter()
+                .zip(trims)
+                .map(|(part, trim)| if trim { self.trim(part) } else { Some(part.clone()) })
+                .collect::<Option<_>>()?,
         };
         let mut sum = None;
         for part in parts {
@@ -205,12 +244,23 @@ impl<'m> Lowering<'m> {
         self.dense(&identity, Blocked::new(vec![part.clone()]), lanes)
     }
 
-    fn prepare(&mut self, layer: &Layer, input: ValueId, outputs: &Lanes, inputs: Lanes, kind: FilterKind, group: usize) -> Option<Conv> {
+    fn prepare(
+        &mut self,
+        layer: &Layer,
+        input: ValueId,
+        outputs: &Lanes,
+        inputs: Lanes,
+        kind: FilterKind,
+        group: usize,
+    ) -> Option<Conv> {
         // The filter keeps its source alive, so the identity in its key is not reused.
         let key = (layer.weight.identity(), layer.weight.dims().to_vec(), outputs.clone(), inputs.clone(), kind);
-        let pack = || self.builder.constant("weight", layer.weight.blocked_filter(outputs.clone(), inputs, kind, self.block));
+        let pack =
+            || self.builder.constant("weight", layer.weight.blocked_filter(outputs.clone(), inputs, kind, self.block));
         let weight = *self.filters.entry(key).or_insert_with(pack);
-        let bias = self.builder.bias(outputs.iter().map(|lane| lane.map_or(0.0, |output| layer.bias[output as usize])).collect());
+        let bias = self
+            .builder
+            .bias(outputs.iter().map(|lane| lane.map_or(0.0, |output| layer.bias[output as usize])).collect());
         Some(Conv { bias, ..self.builder.blocked_conv(input, weight, layer.window.clone(), group)? })
     }
 

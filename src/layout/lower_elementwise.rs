@@ -25,7 +25,8 @@ impl<'m> Lowering<'m> {
     /// of it fuses into two depthwise convolutions.
     pub fn prelu(&mut self, node: NodeView, slopes: &[f64]) -> Option<Blocked> {
         let (channels, slope) = (self.read(node.input(0)?)?.channels, |at: usize| slopes[at % slopes.len()]);
-        let (linear, rest) = (Layer::per_channel(channels, slope, |_| 0.0), Layer::per_channel(channels, |at| 1.0 - slope(at), |_| 0.0));
+        let (linear, rest) =
+            (Layer::per_channel(channels, slope, |_| 0.0), Layer::per_channel(channels, |at| 1.0 - slope(at), |_| 0.0));
         self.each_part(node.input(0)?, |this, part| {
             let positive = if slopes.iter().all(|&slope| slope <= 1.0) {
                 let scaled = this.depthwise(&rest, part.value, &part.lanes)?;
@@ -52,20 +53,29 @@ impl<'m> Lowering<'m> {
             }
         }
         let apply = |part: &Part| {
-            let result = self.apply(node, &part.lanes, |this, value| if value == leader { Some(part.value) } else { this.conform(value, &part.lanes) })?;
+            let result = self.apply(node, &part.lanes, |this, value| {
+                if value == leader { Some(part.value) } else { this.conform(value, &part.lanes) }
+            })?;
             Some(part.holding(result))
         };
         Some(Blocked::new(parts.parts.iter().map(apply).collect::<Option<_>>()?))
     }
 
     /// `node` on the channels in `lanes`, with `physical` giving each blocked operand in them.
-    fn apply(&mut self, node: NodeView<'m>, lanes: &Lanes, physical: impl Fn(&mut Self, ValueId) -> Option<ValueId>) -> Option<ValueId> {
+    fn apply(
+        &mut self,
+        node: NodeView<'m>,
+        lanes: &Lanes,
+        physical: impl Fn(&mut Self, ValueId) -> Option<ValueId>,
+    ) -> Option<ValueId> {
         let mut operands = Vec::new();
         for index in 0..ops::operand_count(node) {
             let (kind, value) = (Operand::of(node, index)?, node.input(index)?);
             operands.push(match kind {
                 Operand::Blocked => (kind, physical(self, value)?),
-                Operand::Constant => (kind, self.pack(node.constant(index)?, node.result_shape()?.len(), lanes.clone()).value),
+                Operand::Constant => {
+                    (kind, self.pack(node.constant(index)?, node.result_shape()?.len(), lanes.clone()).value)
+                }
                 Operand::Scalar | Operand::Shared => (kind, self.plain(value)),
             });
         }
@@ -83,20 +93,28 @@ impl<'m> Lowering<'m> {
 
     /// A factor or term with one value for each image and channel is a depthwise filter or bias, given at run time.
     fn gate(&mut self, node: NodeView, operands: &[(Operand, ValueId)]) -> Option<ValueId> {
-        let (&[(Operand::Blocked, first), (Operand::Blocked, second)], Op::Mul | Op::Add) = (operands, &node.op) else { return None };
+        let (&[(Operand::Blocked, first), (Operand::Blocked, second)], Op::Mul | Op::Add) = (operands, &node.op) else {
+            return None;
+        };
         let (data, gate) = node.either_order(|data, gate| {
             let is_gate = node.shape(data) == node.result_shape() && node.shape(gate)?[2..].iter().all(Dim::is_one);
             is_gate.then_some(if data == 0 { (first, second) } else { (second, first) })
         })?;
         let (batch, channels, height, width) = self.builder.blocked_shape(data)?;
         // The number of groups is an attribute, so a batch of unknown size is spread over the map instead.
-        let Some(images) = self.builder.blocked_shape(gate)?.0.size().filter(|&images| images * channels <= 1 << 20) else {
+        let Some(images) = self.builder.blocked_shape(gate)?.0.size().filter(|&images| images * channels <= 1 << 20)
+        else {
             let scales = [1, 1, height.size()?, width.size().filter(|&width| width < SHORT_ROW)?];
-            let spread = self.builder.op_with(Op::BlockedUpsample, &[gate], vec![Attribute::new("scales", &scales[..])]);
+            let spread =
+                self.builder.op_with(Op::BlockedUpsample, &[gate], vec![Attribute::new("scales", &scales[..])]);
             return Some(self.builder.copy(&[data, spread]));
         };
         let (groups, shape) = (images * channels, [batch, channels.into(), height.clone(), width.clone()]);
-        let input = if images == 1 { data } else { self.builder.reshape(data, &[Dim::ONE, groups.into(), height, width], &[])? };
+        let input = if images == 1 {
+            data
+        } else {
+            self.builder.reshape(data, &[Dim::ONE, groups.into(), height, width], &[])?
+        };
         let conv = if node.op == Op::Mul {
             let filter = self.builder.reshape_by(gate, &[groups as i64, 1, 1, 1]);
             self.builder.blocked_conv(input, filter, Window::point(), groups)?
@@ -112,7 +130,8 @@ impl<'m> Lowering<'m> {
     /// a row is first spread over one.
     fn broadcast(&mut self, node: NodeView, operands: &[(Operand, ValueId)]) -> Option<ValueId> {
         let result = lifted(node.result_shape()?);
-        let sources: Vec<ValueId> = operands.iter().filter(|operand| operand.0 == Operand::Blocked).map(|operand| operand.1).collect();
+        let sources: Vec<ValueId> =
+            operands.iter().filter(|operand| operand.0 == Operand::Blocked).map(|operand| operand.1).collect();
         let mut views = Vec::new();
         for &(kind, value) in operands {
             let view = match kind {
@@ -154,8 +173,13 @@ impl<'m> Lowering<'m> {
                 [input] => model[input].has_one_reader() && self.is_private(input, depth - 1),
                 // x * f(x), as in SiLU.
                 [a, b] => [(a, b), (b, a)].into_iter().any(|(input, gate)| {
-                    let is_gate = model.producer(gate).is_some_and(|gate| ops::is_unary(&gate.op) && self.is_lowered(gate.id) && gate.input(0) == Some(input));
-                    is_gate && model[gate].has_one_reader() && model[input].uses().len() == 2 && self.is_private(input, depth - 1)
+                    let is_gate = model.producer(gate).is_some_and(|gate| {
+                        ops::is_unary(&gate.op) && self.is_lowered(gate.id) && gate.input(0) == Some(input)
+                    });
+                    is_gate
+                        && model[gate].has_one_reader()
+                        && model[input].uses().len() == 2
+                        && self.is_private(input, depth - 1)
                 }),
                 _ => false,
             }

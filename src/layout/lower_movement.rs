@@ -14,7 +14,9 @@ fn stored_axis(axis: usize, rank: usize) -> usize {
 impl<'m> Lowering<'m> {
     /// A blocked operator that stands in for `node`, on each part of its input.
     fn on_each_part(&mut self, node: NodeView, op: Op, attributes: &[Attribute]) -> Option<Blocked> {
-        self.each_part(node.input(0)?, |this, part| this.builder.node(op.clone(), &[Some(part.value)], attributes.to_vec(), 1, true).pop())
+        self.each_part(node.input(0)?, |this, part| {
+            this.builder.node(op.clone(), &[Some(part.value)], attributes.to_vec(), 1, true).pop()
+        })
     }
 
     pub fn pool(&mut self, node: NodeView, pool: &Pool) -> Option<Blocked> {
@@ -30,14 +32,18 @@ impl<'m> Lowering<'m> {
         let scales = [&vec![1; 4 - resize.factors.len()], &resize.factors[..]].concat();
         let mut attributes = vec![Attribute::new("scales", &scales[..])];
         if let Some(coordinates) = resize.linear {
-            attributes.extend([Attribute::new("mode", "linear"), Attribute::new("coordinate_transformation_mode", coordinates)]);
+            attributes.extend([
+                Attribute::new("mode", "linear"),
+                Attribute::new("coordinate_transformation_mode", coordinates),
+            ]);
         }
         self.on_each_part(node, Op::BlockedUpsample, &attributes)
     }
 
     pub fn select(&mut self, node: NodeView<'m>, picks: &[Vec<usize>]) -> Option<Vec<Blocked>> {
         // A convolution can give each part of a Split apart, at no loss while its kernel's sets of four blocks stay full.
-        let fills_sets = picks.iter().all(|picks| picks.len().is_multiple_of(4 * self.block)) || !self.context.options.cost_model;
+        let fills_sets =
+            picks.iter().all(|picks| picks.len().is_multiple_of(4 * self.block)) || !self.context.options.cost_model;
         if node.op == Op::Split && fills_sets && self.can_redo(node.input(0)?) {
             let apart = |picks: &Vec<usize>| {
                 let value = self.redo(node.input(0)?, &lanes_of(picks.iter().copied(), self.block))?;
@@ -45,7 +51,11 @@ impl<'m> Lowering<'m> {
             };
             return picks.iter().map(apart).collect();
         }
-        let operands: Vec<Blocked> = node.present_inputs().take(crate::ops::operand_count(node)).map(|input| self.read(input)).collect::<Option<_>>()?;
+        let operands: Vec<Blocked> = node
+            .present_inputs()
+            .take(crate::ops::operand_count(node))
+            .map(|input| self.read(input))
+            .collect::<Option<_>>()?;
         let places: Vec<_> = operands.iter().flat_map(Blocked::places).collect();
         Some(picks.iter().map(|picks| Blocked::select(&places, picks)).collect())
     }
@@ -56,8 +66,11 @@ impl<'m> Lowering<'m> {
             input = Blocked::select(&input.places(), &slice.indices(input.channels)?.collect::<Vec<_>>());
         }
         let (before, after) = (node.shape(0)?, node.result_shape()?);
-        let spatial = slices.iter().filter(|slice| slice.axis != 1 && (slice.step < 0 || before[slice.axis] != after[slice.axis]));
-        let spatial: Vec<Slice> = spatial.map(|slice| Slice { axis: stored_axis(slice.axis, before.len()), ..slice.clone() }).collect();
+        let spatial = slices
+            .iter()
+            .filter(|slice| slice.axis != 1 && (slice.step < 0 || before[slice.axis] != after[slice.axis]));
+        let spatial: Vec<Slice> =
+            spatial.map(|slice| Slice { axis: stored_axis(slice.axis, before.len()), ..slice.clone() }).collect();
         if spatial.is_empty() {
             return Some(input);
         }
@@ -67,11 +80,19 @@ impl<'m> Lowering<'m> {
 
     /// A pool of one pixel takes every n-th much faster than a Slice does.
     fn slice_space(&mut self, value: ValueId, slices: &[Slice]) -> Option<ValueId> {
-        let subsamples = |slice: &Slice| slice.axis >= 2 && (1..=1024).contains(&slice.step) && slice.bounds().is_some_and(|(start, end)| start == 0 && end >= Slice::END);
+        let subsamples = |slice: &Slice| {
+            slice.axis >= 2
+                && (1..=1024).contains(&slice.step)
+                && slice.bounds().is_some_and(|(start, end)| start == 0 && end >= Slice::END)
+        };
         if slices.iter().all(subsamples) && self.builder.value(value).is_finite() {
             let mut extents = [Extent::POINT; 2];
             slices.iter().for_each(|slice| extents[slice.axis - 2].stride = slice.step as usize);
-            return Some(self.builder.op_with(Op::BlockedMaxPool, &[value], Window::new(extents).attributes_with_kernel()));
+            return Some(self.builder.op_with(
+                Op::BlockedMaxPool,
+                &[value],
+                Window::new(extents).attributes_with_kernel(),
+            ));
         }
         let storage = self.builder.storage(value)?;
         let sliced = self.builder.slice(storage, slices)?;
@@ -98,7 +119,10 @@ impl<'m> Lowering<'m> {
             views.push(self.builder.storage(conformed)?);
         }
         let results = self.builder.copy_with(&views, node.attributes_with("axis", stored_axis(axis, node.rank(0)?)));
-        results.into_iter().map(|result| Some(Blocked::new(vec![first.holding(self.builder.declared(result)?)]))).collect()
+        results
+            .into_iter()
+            .map(|result| Some(Blocked::new(vec![first.holding(self.builder.declared(result)?)])))
+            .collect()
     }
 
     pub fn depth_to_space(&mut self, node: NodeView<'m>, block: BlockMove) -> Option<Blocked> {
@@ -106,7 +130,11 @@ impl<'m> Lowering<'m> {
         let in_order = lanes_of(0..channels, self.block);
         let mut rows = Vec::new();
         for row in 0..block.size {
-            let of_phase = |phase: usize| in_order.iter().map(move |lane| lane.map(|channel| block.depth(phase, channel as usize, channels) as u32));
+            let of_phase = |phase: usize| {
+                in_order
+                    .iter()
+                    .map(move |lane| lane.map(|channel| block.depth(phase, channel as usize, channels) as u32))
+            };
             let lanes: Lanes = (row * block.size..(row + 1) * block.size).flat_map(of_phase).collect();
             let stack = self.conform(input, &lanes)?;
             let mut phase = self.builder.shape(stack)?;
@@ -120,9 +148,19 @@ impl<'m> Lowering<'m> {
         let input = self.read(node.input(0)?)?;
         let whole = self.join(&input)?;
         let part = |phase: usize| {
-            let every = |axis: usize, start: usize| Slice { step: block.size as i64, ..Slice::new(axis, start as i64, i64::MAX) };
+            let every = |axis: usize, start: usize| Slice {
+                step: block.size as i64,
+                ..Slice::new(axis, start as i64, i64::MAX)
+            };
             let value = self.slice_space(whole.value, &[every(2, phase / block.size), every(3, phase % block.size)])?;
-            Some(Part::new(value, whole.lanes.iter().map(|lane| lane.map(|channel| block.depth(phase, channel as usize, input.channels) as u32)).collect()))
+            Some(Part::new(
+                value,
+                whole
+                    .lanes
+                    .iter()
+                    .map(|lane| lane.map(|channel| block.depth(phase, channel as usize, input.channels) as u32))
+                    .collect(),
+            ))
         };
         Some(Blocked::new((0..block.size * block.size).map(part).collect::<Option<_>>()?))
     }

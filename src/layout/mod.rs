@@ -83,7 +83,8 @@ fn plan(model: &Model, context: &Context, graph: GraphId) -> Option<Outcome> {
     for (node, form) in forms.into_iter().filter(|(node, _)| solution.is_switched(node.id)) {
         lowering.lower(node, form);
     }
-    let (convolutions, plain): (Vec<NodeView>, Vec<NodeView>) = nodes.iter().filter(|&&node| is_convolution(node)).partition(|node| lowering.is_lowered(node.id));
+    let (convolutions, plain): (Vec<NodeView>, Vec<NodeView>) =
+        nodes.iter().filter(|&&node| is_convolution(node)).partition(|node| lowering.is_lowered(node.id));
     let lowered = nodes.iter().filter(|node| lowering.is_lowered(node.id)).count();
     let (patch, mut reasons) = lowering.finish(&nodes)?;
     reasons.extend(plain.into_iter().map(|node| explain::plain_convolution(context, node)));

@@ -28,16 +28,28 @@ impl Phase {
         let (first, last) = (read().fold(0, i64::min), read().fold(-extra, i64::max));
         let (first, last) = (first.min(last), last.max(first));
         let span = usize::try_from(last - first).ok().filter(|&span| span < LONGEST)?;
-        let spacing = (1..=span).rev().find(|&step| span % step == 0 && read().all(|offset| (offset - first) % step as i64 == 0)).unwrap_or(1);
-        let extent = Extent { kernel: span / spacing + 1, stride: 1, dilation: spacing, before: (-first) as usize, after: (last + extra) as usize };
-        let mix = Matrix::from_fn(extent.kernel, offsets.len(), |tap, source| f64::from(offsets[source] == Some(first + (tap * spacing) as i64)));
+        let spacing = (1..=span)
+            .rev()
+            .find(|&step| span % step == 0 && read().all(|offset| (offset - first) % step as i64 == 0))
+            .unwrap_or(1);
+        let extent = Extent {
+            kernel: span / spacing + 1,
+            stride: 1,
+            dilation: spacing,
+            before: (-first) as usize,
+            after: (last + extra) as usize,
+        };
+        let mix = Matrix::from_fn(extent.kernel, offsets.len(), |tap, source| {
+            f64::from(offsets[source] == Some(first + (tap * spacing) as i64))
+        });
         Some(Self { extent, mix })
     }
 
     /// The `count` phases of an axis whose output is `count * input + rest` long.
     fn all(count: usize, kernel: usize, rest: i64, offset: impl Fn(i64, i64) -> Option<i64>) -> Option<Vec<Self>> {
         let extra = -(-rest).div_euclid(count as i64);
-        let phase = |phase: i64| Self::new(&(0..kernel as i64).map(|tap| offset(phase, tap)).collect::<Vec<_>>(), extra);
+        let phase =
+            |phase: i64| Self::new(&(0..kernel as i64).map(|tap| offset(phase, tap)).collect::<Vec<_>>(), extra);
         (kernel <= LONGEST).then(|| (0..count as i64).map(phase).collect())?
     }
 
@@ -52,13 +64,23 @@ impl Phase {
                 (position % stride == 0).then_some(position / stride)
             })
         };
-        conv.window.as_2d().extents.into_iter().zip(extra_padding.into_iter().rev()).map(axis).collect::<Option<Vec<_>>>()?.try_into().ok()
+        conv.window
+            .as_2d()
+            .extents
+            .into_iter()
+            .zip(extra_padding.into_iter().rev())
+            .map(axis)
+            .collect::<Option<Vec<_>>>()?
+            .try_into()
+            .ok()
     }
 
     /// The phases of a convolution at stride 1 over an input whose every pixel is repeated `factor` times.
     pub fn of_upsampled(extent: Extent, factor: usize) -> Option<Vec<Self>> {
         let rest = (extent.before + extent.after + 1) as i64 - extent.span() as i64;
-        Self::all(factor, extent.kernel, rest, |phase, tap| Some((phase + tap * extent.dilation as i64 - extent.before as i64).div_euclid(factor as i64)))
+        Self::all(factor, extent.kernel, rest, |phase, tap| {
+            Some((phase + tap * extent.dilation as i64 - extent.before as i64).div_euclid(factor as i64))
+        })
     }
 
     /// Whether it has no tap of zero.
@@ -73,10 +95,19 @@ impl Phase {
 }
 
 /// The blocked `conv`, whose window is ignored, computed as `phases` and cropped to `size`. It must have no Sum.
-pub fn polyphase(builder: &mut Builder, conv: &Conv, [rows, columns]: &[Vec<Phase>; 2], size: &[Dim]) -> Option<ValueId> {
+pub fn polyphase(
+    builder: &mut Builder,
+    conv: &Conv,
+    [rows, columns]: &[Vec<Phase>; 2],
+    size: &[Dim],
+) -> Option<ValueId> {
     let distinct: Vec<&Phase> = Phase::distinct(rows).collect();
-    let results: Vec<ValueId> = distinct.iter().map(|row| one_row(builder, conv, row, columns)).collect::<Option<_>>()?;
-    let in_turn: Vec<ValueId> = rows.iter().map(|row| Some(results[distinct.iter().position(|other| *other == row)?])).collect::<Option<_>>()?;
+    let results: Vec<ValueId> =
+        distinct.iter().map(|row| one_row(builder, conv, row, columns)).collect::<Option<_>>()?;
+    let in_turn: Vec<ValueId> = rows
+        .iter()
+        .map(|row| Some(results[distinct.iter().position(|other| *other == row)?]))
+        .collect::<Option<_>>()?;
     let whole = builder.interleave_rows(&in_turn, conv.input)?;
     builder.crop_blocked(whole, 0, size, &[])
 }
@@ -89,7 +120,10 @@ fn one_row(builder: &mut Builder, conv: &Conv, row: &Phase, columns: &[Phase]) -
     for run in columns.chunk_by(|a, b| can_stack && a.extent == b.extent) {
         let earlier = computed.iter().find(|(other, _)| *other == run).map(|found| found.1);
         let result = earlier.or_else(|| {
-            let (extents, mixes) = ([row.extent, run[0].extent], run.iter().map(|column| row.mix.kronecker(&column.mix)).collect::<Vec<_>>());
+            let (extents, mixes) = (
+                [row.extent, run[0].extent],
+                run.iter().map(|column| row.mix.kronecker(&column.mix)).collect::<Vec<_>>(),
+            );
             let mixed = builder.mixed_conv(conv, &mixes, extents, |_| true)?;
             Some(builder.conv(&mixed))
         })?;
@@ -107,13 +141,20 @@ fn one_row(builder: &mut Builder, conv: &Conv, row: &Phase, columns: &[Phase]) -
 impl Builder<'_> {
     /// The blocked `conv` with one copy of its outputs for each of `mixes` of its taps. The copies for which
     /// `has_bias` holds keep the bias.
-    pub fn mixed_conv(&mut self, conv: &Conv, mixes: &[Matrix], extents: [Extent; 2], has_bias: impl Fn(usize) -> bool) -> Option<Conv> {
+    pub fn mixed_conv(
+        &mut self,
+        conv: &Conv,
+        mixes: &[Matrix],
+        extents: [Extent; 2],
+        has_bias: impl Fn(usize) -> bool,
+    ) -> Option<Conv> {
         let filter = self.value(conv.weight).constant()?.mixed_filter(mixes, extents.map(|extent| extent.kernel))?;
         let bias = match conv.bias {
             Some(bias) => self.value(bias).constant()?.to_f64()?,
             None => Vec::new(),
         };
-        let bias = (0..mixes.len()).flat_map(|copy| bias.iter().map(|&bias| if has_bias(copy) { bias } else { 0.0 }).collect::<Vec<_>>());
+        let bias = (0..mixes.len())
+            .flat_map(|copy| bias.iter().map(|&bias| if has_bias(copy) { bias } else { 0.0 }).collect::<Vec<_>>());
         let (bias, weight) = (self.bias(bias.collect()), self.constant("weight", filter));
         Some(Conv { weight, bias, outputs: conv.outputs * mixes.len(), window: Window::new(extents), ..conv.clone() })
     }

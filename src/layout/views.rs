@@ -3,6 +3,7 @@
 use crate::ir::{Attribute, Dim, Op, ValueId};
 use crate::ops::{Conv, Extent, Window};
 use crate::rewrite::Builder;
+use crate::tensor::Tensor;
 
 impl Builder<'_> {
     pub fn block(&self) -> usize {
@@ -43,14 +44,30 @@ impl Builder<'_> {
     pub fn blocked_conv(&self, input: ValueId, weight: ValueId, window: Window, group: usize) -> Option<Conv> {
         let (inputs, outputs) = (self.shape(input)?.get(1)?.size()?, self.shape(weight)?.first()?.size()?);
         let output_padding = Vec::new();
-        Some(Conv { op: Op::BlockedConv, input, weight, bias: None, sum: None, activation: None, window, output_padding, group, inputs, outputs })
+        Some(Conv {
+            op: Op::BlockedConv,
+            input,
+            weight,
+            bias: None,
+            sum: None,
+            activation: None,
+            window,
+            output_padding,
+            group,
+            inputs,
+            outputs,
+        })
     }
 
     /// The depthwise convolution that applies the same `taps` to every channel.
     pub fn stencil(&mut self, input: ValueId, extents: [Extent; 2], taps: &[f64]) -> Option<Conv> {
         let (channels, block) = (self.blocked_shape(input)?.1, self.block());
-        let weights = (0..channels / block).flat_map(|_| taps.iter().flat_map(|&tap| std::iter::repeat_n(tap, block)));
-        let weight = self.floats("stencil", vec![channels, 1, extents[0].kernel, extents[1].kernel], weights);
+        let one_block: Vec<f32> = taps.iter().flat_map(|&tap| std::iter::repeat_n(tap as f32, block)).collect();
+        let weights = Tensor::from_f32(
+            vec![channels, 1, extents[0].kernel, extents[1].kernel],
+            &one_block.repeat(channels / block),
+        );
+        let weight = self.constant("stencil", weights);
         self.blocked_conv(input, weight, Window::new(extents), channels)
     }
 
@@ -64,7 +81,13 @@ impl Builder<'_> {
     /// `stack` holds, for each image, `count` blocked tensors of shape `phase` one after another. This gives the one
     /// whose columns take turns among them. A ReorderOutput to channels last does that four times as fast as a
     /// Transpose. Dynamic sizes are read from `sources`.
-    pub fn interleave_columns(&mut self, stack: ValueId, count: usize, phase: &[Dim], sources: &[ValueId]) -> Option<ValueId> {
+    pub fn interleave_columns(
+        &mut self,
+        stack: ValueId,
+        count: usize,
+        phase: &[Dim],
+        sources: &[ValueId],
+    ) -> Option<ValueId> {
         let ([batch, channels, height, width], block) = (phase, self.block()) else { return None };
         let rows = &channels.div_floor(block as i64) * height;
         let stack = self.reshape(stack, &[batch.clone(), (count * block).into(), rows, width.clone()], sources)?;

@@ -52,7 +52,8 @@ impl SideFiles {
 
     fn open(&self, location: &str) -> Result<(PathBuf, Bytes)> {
         ensure!(!self.folders.is_empty(), "it cannot be found without the model's path");
-        let is_inner = Path::new(location).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
+        let is_inner =
+            Path::new(location).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
         ensure!(is_inner, "it lies outside the model's folder");
         let Some(path) = self.folders.iter().map(|folder| folder.join(location)).find(|path| path.exists()) else {
             bail!("it is missing; keep it beside the model");

@@ -3,7 +3,6 @@
 mod external;
 mod read;
 mod read_tensor;
-mod rope;
 mod save;
 mod sniff;
 mod wire;

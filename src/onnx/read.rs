@@ -16,7 +16,7 @@ use crate::ir::{
     Attr, Attribute, Declared, DeclaredDim, DeclaredTensor, Function, GraphId, Model, Node, Op, OpName, Origin, Port,
     Source, Value, ValueId,
 };
-use crate::tensor::DType;
+use crate::tensor::{DType, Tensor};
 
 pub fn load(path: &Path) -> Result<Model> {
     read(&files::map(path)?, SideFiles::beside(path))
@@ -37,7 +37,10 @@ fn read(bytes: &Bytes, side_files: SideFiles) -> Result<Model> {
         (Err(_), Some(kind)) => bail!("not an ONNX model: it is {kind}"),
         (Err(cause), None) => return Err(cause.context("not a whole ONNX model")),
     };
-    ensure!(!proto.opset_import.is_empty(), "it imports no operator set, so it is truncated or older than IR version 3");
+    ensure!(
+        !proto.opset_import.is_empty(),
+        "it imports no operator set, so it is truncated or older than IR version 3"
+    );
 
     let mut reader = Reader { model: Model::default(), side_files, scopes: Vec::new(), position: 0 };
     reader.model.ir_version = proto.ir_version();
@@ -87,6 +90,12 @@ impl Reader {
         found.copied().with_context(|| format!("the value {name:?} is used but undefined"))
     }
 
+    fn tensor(&mut self, bytes: &Bytes) -> Result<(String, Tensor)> {
+        let (name, tensor) = read_tensor::tensor(bytes, &mut self.side_files)?;
+        self.model.unchecked.extend(tensor.presume_finite().then(|| tensor.clone()));
+        Ok((name, tensor))
+    }
+
     fn input(&mut self, graph: GraphId, name: &str, declared: Declared) -> Result<Port> {
         let value = self.define(name, Source::Input(graph))?;
         Ok(Port { name: Arc::clone(&self.model[value].name), value, declared })
@@ -111,7 +120,7 @@ impl Reader {
             inputs.push(self.input(graph, &name, declared)?);
         }
         for bytes in &proto.initializer {
-            let (name, tensor) = read_tensor::tensor(bytes, &mut self.side_files)?;
+            let (name, tensor) = self.tensor(bytes)?;
             match self.local(&name).filter(|&input| matches!(self.model[input].source, Source::Input(_))) {
                 // Before IR version 4 every initializer is listed as an input, and none can be overridden.
                 Some(input) if self.model.ir_version < 4 => self.model[input].source = Source::Constant(tensor),
@@ -147,7 +156,8 @@ impl Reader {
 
     fn function(&mut self, bytes: &Bytes) -> Result<Function> {
         let (proto, extra) = split::<proto::FunctionProto>(bytes)?;
-        let name = OpName { domain: proto.domain().into(), name: proto.name().into(), overload: proto.overload().into() };
+        let name =
+            OpName { domain: proto.domain().into(), name: proto.name().into(), overload: proto.overload().into() };
         let body = self.model.add_graph(name.name.clone(), None);
         self.scopes.push(FxHashMap::default());
         let mut read_body = || {
@@ -169,7 +179,8 @@ impl Reader {
         let mut defined = Vec::with_capacity(nodes.len());
         for bytes in nodes {
             let (proto, extra) = split::<proto::NodeProto>(bytes)?;
-            let define = |name: &String| (!name.is_empty()).then(|| self.define(name, Source::Input(graph))).transpose();
+            let define =
+                |name: &String| (!name.is_empty()).then(|| self.define(name, Source::Input(graph))).transpose();
             let outputs = proto.output.iter().map(define).collect::<Result<Vec<_>>>()?;
             defined.push((proto, extra, outputs));
         }
@@ -196,7 +207,7 @@ impl Reader {
         let (mut proto, extra) = split::<proto::AttributeProto>(bytes)?;
         let (name, number) = (proto.name.take().unwrap_or_default(), proto.r#type.unwrap_or_default());
         let missing = || format!("the attribute {name:?} has no value");
-        let mut tensor = |bytes: &Bytes| read_tensor::tensor(bytes, &mut self.side_files).map(|named| named.1);
+        let mut tensor = |bytes: &Bytes| self.tensor(bytes).map(|named| named.1);
         let value = match AttributeType::try_from(number) {
             _ if !proto.ref_attr_name().is_empty() => Attr::Reference(proto.ref_attr_name().to_owned(), number),
             Ok(AttributeType::Undefined) => bail!("the attribute {name:?} has no type"),

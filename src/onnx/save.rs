@@ -1,17 +1,16 @@
 //! Putting a model, and its data file if it has one, on disk so that a reader never sees half of it.
 
 use std::fs::{self, File};
-use std::io::{self, Seek, SeekFrom, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result, ensure};
 
-use super::rope::Rope;
 use super::write::lay_out;
 use crate::files::{self, Staging};
 use crate::ir::Model;
+use crate::tensor::Rope;
 
 /// The largest message that protobuf's parsers accept.
 const LARGEST_MODEL: usize = i32::MAX as usize;
@@ -40,13 +39,17 @@ pub struct Files<'a> {
 impl<'a> Files<'a> {
     /// `path` names the data file. Without one, the model must fit in a single file.
     pub fn new(model: &'a Model, path: Option<&Path>, external: ExternalData) -> Result<Self> {
-        let wanted = external == ExternalData::Always || (external == ExternalData::Auto && path.is_some() && !model.data_files.is_empty());
+        let wanted = external == ExternalData::Always
+            || (external == ExternalData::Auto && path.is_some() && !model.data_files.is_empty());
         if !wanted {
             let (main, _) = lay_out(model, None);
             if main.len() <= LARGEST_MODEL {
                 return Ok(Self { model, main, data: None });
             }
-            ensure!(external != ExternalData::Never, "the model passes ONNX's limit of 2 GiB, so it needs external data");
+            ensure!(
+                external != ExternalData::Never,
+                "the model passes ONNX's limit of 2 GiB, so it needs external data"
+            );
         }
         let name = path.and_then(Path::file_name).context("external data needs an output file to stand beside")?;
         let name = format!("{}.data", name.to_str().context("external data needs an output name in UTF-8")?);
@@ -67,20 +70,16 @@ impl<'a> Files<'a> {
 
     /// The model's own file.
     pub fn to_vec(&self) -> Vec<u8> {
-        let bytes = Mutex::new(vec![0; self.main.len()]);
-        let copy = |offset: usize, piece: &[u8]| {
-            bytes.lock().unwrap_or_else(PoisonError::into_inner)[offset..][..piece.len()].copy_from_slice(piece);
-            Ok(())
-        };
-        self.main.stream(&copy).expect("copying does not fail");
-        bytes.into_inner().unwrap_or_else(PoisonError::into_inner)
+        self.main.to_vec()
     }
 
     /// Whether the files at `path` already hold exactly these bytes.
     pub fn are_at(&self, path: &Path) -> bool {
         let holds = |path: &Path, rope: &Rope| {
             let Ok(found) = files::map(path) else { return false };
-            let compare = |offset: usize, piece: &[u8]| if found[offset..].starts_with(piece) { Ok(()) } else { Err(io::ErrorKind::InvalidData.into()) };
+            let compare = |offset: usize, piece: &[u8]| {
+                if found[offset..].starts_with(piece) { Ok(()) } else { Err(io::ErrorKind::InvalidData.into()) }
+            };
             found.len() == rope.len() && rope.stream(&compare).is_ok()
         };
         holds(path, &self.main) && self.data.iter().all(|(name, data)| holds(&path.with_file_name(name), data))
@@ -88,7 +87,12 @@ impl<'a> Files<'a> {
 
     /// Writes the files in a temporary folder, lets `approve` inspect the model there, and moves them to `path`.
     /// `progress` is told how many bytes are done.
-    pub fn save(&self, path: &Path, progress: &(dyn Fn(u64) + Sync), approve: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+    pub fn save(
+        &self,
+        path: &Path,
+        progress: &(dyn Fn(u64) + Sync),
+        approve: impl FnOnce(&Path) -> Result<()>,
+    ) -> Result<()> {
         let done = AtomicUsize::new(0);
         let count = |len: usize| progress((done.fetch_add(len, Ordering::Relaxed) + len) as u64);
         let failed = || format!("cannot write {}", files::shown(path));
@@ -120,13 +124,5 @@ impl<'a> Files<'a> {
 }
 
 fn write(rope: &Rope, path: &Path, count: &(impl Fn(usize) + Sync)) -> io::Result<()> {
-    // File systems serialize writes to one file anyway. Other threads compute meanwhile.
-    let file = Mutex::new(File::create_new(path)?);
-    rope.stream(&|offset, piece| {
-        let mut file = file.lock().unwrap_or_else(PoisonError::into_inner);
-        file.seek(SeekFrom::Start(offset as u64))?;
-        file.write_all(piece)?;
-        count(piece.len());
-        Ok(())
-    })
+    rope.write(&mut File::create_new(path)?, count)
 }

@@ -1,12 +1,15 @@
 //! From the IR to the layout of a file.
 
+use bytes::Bytes;
 use prost::Message;
+use prost::encoding::{WireType, encode_key, encode_varint};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::proto::{self, attribute_proto::AttributeType};
-use super::rope::Rope;
-use crate::ir::{Attr, Attribute, Declared, DeclaredDim, Function, GraphId, Model, NodeId, Source, SparseTensor, ValueId};
-use crate::tensor::Tensor;
+use crate::ir::{
+    Attr, Attribute, Declared, DeclaredDim, Function, GraphId, Model, NodeId, Source, SparseTensor, ValueId,
+};
+use crate::tensor::{Rope, Tensor};
 
 /// Smaller initializers stay in the model, where shape inference can read them.
 const SMALLEST_EXTERNAL: usize = 1024;
@@ -17,7 +20,8 @@ const ALIGNMENTS: [(usize, usize); 3] = [(1 << 20, 1 << 16), (1 << 14, 1 << 12),
 pub fn lay_out(model: &Model, location: Option<&str>) -> (Rope, Rope) {
     let mut writer = Writer { model, initializers: model.initializers(GraphId::MAIN), location, data: Rope::default() };
     let entry = |(key, value): &(String, String)| entry(key, value);
-    let mut rope = Rope::of(&proto::ModelProto { ir_version: Some(model.ir_version), ..Default::default() }, &model.extra);
+    let mut rope =
+        message(&proto::ModelProto { ir_version: Some(model.ir_version), ..Default::default() }, &model.extra);
     rope.nest(7, writer.graph(GraphId::MAIN));
     let rest = proto::ModelProto {
         opset_import: opsets(&model.opsets),
@@ -33,12 +37,42 @@ pub fn lay_out(model: &Model, location: Option<&str>) -> (Rope, Rope) {
     (rope, writer.data)
 }
 
+fn encoded(fields: &impl Message, extra: &[u8]) -> Vec<u8> {
+    let mut bytes = fields.encode_to_vec();
+    bytes.extend_from_slice(extra);
+    bytes
+}
+
+fn message(fields: &impl Message, extra: &[u8]) -> Rope {
+    encoded(fields, extra).into()
+}
+
+impl Rope {
+    /// Starts a length-delimited field.
+    fn open(&mut self, field: u32, len: usize) {
+        let mut header = [0; 16];
+        let mut rest = &mut header[..];
+        encode_key(field, WireType::LengthDelimited, &mut rest);
+        encode_varint(len as u64, &mut rest);
+        let unused = rest.len();
+        self.push(&header[..header.len() - unused]);
+    }
+
+    fn nest(&mut self, field: u32, message: Self) {
+        self.open(field, message.len());
+        self.append(message);
+    }
+}
+
 fn entry(key: &str, value: &str) -> proto::StringStringEntryProto {
     proto::StringStringEntryProto { key: Some(key.to_owned()), value: Some(value.to_owned()) }
 }
 
 fn opsets(opsets: &[(String, i64)]) -> Vec<proto::OperatorSetIdProto> {
-    let import = |(domain, version): &(String, i64)| proto::OperatorSetIdProto { domain: Some(domain.clone()), version: Some(*version) };
+    let import = |(domain, version): &(String, i64)| proto::OperatorSetIdProto {
+        domain: Some(domain.clone()),
+        version: Some(*version),
+    };
     opsets.iter().map(import).collect()
 }
 
@@ -88,7 +122,9 @@ impl Writer<'_> {
             rope.nest(12, value_info(self.name(port.value), &port.declared));
         }
         let outputs: FxHashSet<ValueId> = graph.outputs().iter().map(|port| port.value).collect();
-        for value in order.iter().flat_map(|&node| model[node].present_outputs()).filter(|value| !outputs.contains(value)) {
+        for value in
+            order.iter().flat_map(|&node| model[node].present_outputs()).filter(|value| !outputs.contains(value))
+        {
             if let Some(declared) = &model[value].declared {
                 rope.nest(13, value_info(self.name(value), declared));
             }
@@ -109,7 +145,7 @@ impl Writer<'_> {
             attribute: function.parameters.clone(),
             ..Default::default()
         };
-        let mut rope = Rope::of(&header, &function.extra);
+        let mut rope = message(&header, &function.extra);
         for node in self.model.order(function.body) {
             rope.nest(7, self.node(node));
         }
@@ -121,7 +157,9 @@ impl Writer<'_> {
 
     fn node(&mut self, id: NodeId) -> Rope {
         let node = &self.model[id];
-        let names = |values: &[Option<ValueId>]| values.iter().map(|value| value.map_or("", |value| self.name(value)).to_owned()).collect();
+        let names = |values: &[Option<ValueId>]| {
+            values.iter().map(|value| value.map_or("", |value| self.name(value)).to_owned()).collect()
+        };
         let header = proto::NodeProto {
             input: names(&node.inputs),
             output: names(&node.outputs),
@@ -131,7 +169,7 @@ impl Writer<'_> {
             overload: non_empty(node.op.overload()),
             attribute: Vec::new(),
         };
-        let mut rope = Rope::of(&header, &node.extra);
+        let mut rope = message(&header, &node.extra);
         for attribute in &node.attributes {
             rope.nest(5, self.attribute(attribute));
         }
@@ -157,13 +195,14 @@ impl Writer<'_> {
             Attr::Reference(name, _) => header.ref_attr_name = Some(name.clone()),
             Attr::Opaque(_) => {}
         }
-        let mut rope = Rope::of(&header, &attribute.extra);
+        let mut rope = message(&header, &attribute.extra);
         nested.into_iter().for_each(|(field, message)| rope.nest(field, message));
         rope
     }
 
     fn sparse(&mut self, name: &str, sparse: &SparseTensor) -> Rope {
-        let mut rope = Rope::of(&proto::SparseTensorProto { dims: sparse.dims.clone(), ..Default::default() }, &sparse.extra);
+        let mut rope =
+            message(&proto::SparseTensorProto { dims: sparse.dims.clone(), ..Default::default() }, &sparse.extra);
         rope.nest(1, self.tensor(name, &sparse.values, false));
         rope.nest(2, self.tensor("", &sparse.indices, false));
         rope
@@ -185,14 +224,18 @@ impl Writer<'_> {
             self.data.push(&vec![0; offset - self.data.len()]);
             self.data.push_tensor(tensor);
             header.data_location = Some(1);
-            header.external_data = vec![entry("location", location), entry("offset", &offset.to_string()), entry("length", &len.to_string())];
+            header.external_data = vec![
+                entry("location", location),
+                entry("offset", &offset.to_string()),
+                entry("length", &len.to_string()),
+            ];
         } else {
-            let mut rope = Rope::of(&header, tensor.extra());
+            let mut rope = message(&header, tensor.extra());
             rope.open(9, len);
             rope.push_tensor(tensor);
             return rope;
         }
-        Rope::of(&header, tensor.extra())
+        message(&header, tensor.extra())
     }
 }
 
@@ -216,11 +259,14 @@ fn type_number(value: &Attr) -> i32 {
 
 fn value_info(name: &str, declared: &Declared) -> Rope {
     let tensor_type = declared.tensor.as_ref().map(|tensor| {
-        let dim = |dim: &DeclaredDim| Rope::of(&proto::DimensionProto { dim_value: dim.size, dim_param: dim.name.clone() }, &dim.extra).into_bytes();
+        let dim = |dim: &DeclaredDim| {
+            encoded(&proto::DimensionProto { dim_value: dim.size, dim_param: dim.name.clone() }, &dim.extra).into()
+        };
         let shape = tensor.shape.as_ref().map(|shape| proto::TensorShapeProto { dim: shape.iter().map(dim).collect() });
-        Rope::of(&proto::TensorTypeProto { elem_type: Some(tensor.dtype.0), shape }, &tensor.extra).into_bytes()
+        encoded(&proto::TensorTypeProto { elem_type: Some(tensor.dtype.0), shape }, &tensor.extra).into()
     });
-    let kind = Rope::of(&proto::TypeProto { tensor_type }, &declared.type_extra).into_bytes();
-    let info = proto::ValueInfoProto { name: Some(name.to_owned()), r#type: Some(kind).filter(|kind| !kind.is_empty()) };
-    Rope::of(&info, &declared.extra)
+    let kind = Bytes::from(encoded(&proto::TypeProto { tensor_type }, &declared.type_extra));
+    let info =
+        proto::ValueInfoProto { name: Some(name.to_owned()), r#type: Some(kind).filter(|kind| !kind.is_empty()) };
+    message(&info, &declared.extra)
 }

@@ -25,7 +25,9 @@ impl Activation {
             Op::Tanh => Self::Tanh,
             Op::HardSwish => Self::HardSwish,
             Op::LeakyRelu => Self::LeakyRelu { alpha: node.float("alpha").unwrap_or(0.01) },
-            Op::HardSigmoid => Self::HardSigmoid { alpha: node.float("alpha").unwrap_or(0.2), beta: node.float("beta").unwrap_or(0.5) },
+            Op::HardSigmoid => {
+                Self::HardSigmoid { alpha: node.float("alpha").unwrap_or(0.2), beta: node.float("beta").unwrap_or(0.5) }
+            }
             Op::Clip => {
                 let bound = |index: usize, name: &str, default: f32| match node.input(index) {
                     Some(_) => node.scalar(index).map(|bound| bound as f32),
@@ -76,7 +78,8 @@ impl Activation {
 
     pub fn fused_attributes(self) -> Vec<Attribute> {
         let parameters: Vec<f32> = self.parameters().into_iter().map(|parameter| parameter.1).collect();
-        let parameters = (!parameters.is_empty()).then(|| Attribute::new("activation_params", Attr::Floats(parameters)));
+        let parameters =
+            (!parameters.is_empty()).then(|| Attribute::new("activation_params", Attr::Floats(parameters)));
         [Attribute::new("activation", self.op().name())].into_iter().chain(parameters).collect()
     }
 
@@ -90,7 +93,9 @@ impl Activation {
         let clamped = |low: f64, high: f64| Interval::new(input.low.max(low).min(high), input.high.max(low).min(high));
         let range = match self {
             Self::Relu => clamped(0.0, f64::INFINITY),
-            Self::Clip { low, high } => return (low < f32::INFINITY && high > f32::NEG_INFINITY).then(|| clamped(low.into(), high.into())),
+            Self::Clip { low, high } => {
+                return (low < f32::INFINITY && high > f32::NEG_INFINITY).then(|| clamped(low.into(), high.into()));
+            }
             Self::Sigmoid | Self::HardSigmoid { .. } => Interval::UNIT,
             Self::Tanh => Interval::new(-1.0, 1.0),
             Self::LeakyRelu { .. } | Self::HardSwish => Interval::FINITE,

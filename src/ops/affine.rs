@@ -44,12 +44,18 @@ impl Affine {
     }
 
     fn batch_norm(node: NodeView) -> Option<Self> {
-        let is_inference = !node.flag("training_mode") && node.int("spatial") != Some(0) && node.present_outputs().count() == 1;
-        let channels = node.shape(0)?.get(1)?.size().filter(|&size| size > 0 && is_inference && node.dtype(0) == Some(DType::F32))?;
+        let is_inference =
+            !node.flag("training_mode") && node.int("spatial") != Some(0) && node.present_outputs().count() == 1;
+        let channels = node
+            .shape(0)?
+            .get(1)?
+            .size()
+            .filter(|&size| size > 0 && is_inference && node.dtype(0) == Some(DType::F32))?;
         let list = |index| node.constant(index).filter(|tensor| tensor.dims() == [channels])?.to_f64();
         let (gain, bias, mean, variance) = (list(1)?, list(2)?, list(3)?, list(4)?);
         let epsilon = f64::from(node.float("epsilon").unwrap_or(1e-5));
-        let scale: Vec<f64> = gain.iter().zip(variance).map(|(gain, variance)| gain / (variance + epsilon).sqrt()).collect();
+        let scale: Vec<f64> =
+            gain.iter().zip(variance).map(|(gain, variance)| gain / (variance + epsilon).sqrt()).collect();
         let shift = (0..channels).map(|channel| bias[channel] - mean[channel] * scale[channel]).collect();
         Self::new(node.input(0)?, scale, shift)
     }
@@ -95,10 +101,10 @@ impl Affine {
 
     /// The numbers of input `constant`, if it varies along `axis` alone and does not grow input `data`.
     pub fn per_channel(node: NodeView, data: usize, constant: usize, axis: usize) -> Option<Vec<f64>> {
-    let tensor = node.constant(constant).filter(|tensor| tensor.dtype() == DType::F32 && tensor.len() > 0)?;
-    let shape = node.shape(data).filter(|_| node.constant(data).is_none())?;
-    let skipped = shape.len().checked_sub(tensor.dims().len())?;
-    let fits = |(at, &size): (usize, &usize)| size == 1 || (at == axis && shape[at].size() == Some(size));
-    if (skipped..).zip(tensor.dims()).all(fits) { tensor.to_f64() } else { None }
-}
+        let tensor = node.constant(constant).filter(|tensor| tensor.dtype() == DType::F32 && tensor.len() > 0)?;
+        let shape = node.shape(data).filter(|_| node.constant(data).is_none())?;
+        let skipped = shape.len().checked_sub(tensor.dims().len())?;
+        let fits = |(at, &size): (usize, &usize)| size == 1 || (at == axis && shape[at].size() == Some(size));
+        if (skipped..).zip(tensor.dims()).all(fits) { tensor.to_f64() } else { None }
+    }
 }

@@ -13,7 +13,8 @@ pub(super) fn infer(node: NodeView, result: &Facts) -> Option<Contents> {
     let contents = compute(node, dtype, len).filter(|contents| contents.len() == len)?;
     // Sizes are taken to fit int32 where a model casts them to it. Numbers are checked.
     let fits = |item: &Dim| dtype != DType::I32 || item.known().is_none_or(|number| i32::try_from(number).is_ok());
-    Some(contents.into_iter().map(|item| item.filter(fits)).collect::<Contents>()).filter(|contents| len == 0 || contents.iter().any(Option::is_some))
+    Some(contents.into_iter().map(|item| item.filter(fits)).collect::<Contents>())
+        .filter(|contents| len == 0 || contents.iter().any(Option::is_some))
 }
 
 fn compute(node: NodeView, dtype: DType, len: usize) -> Option<Contents> {
@@ -22,12 +23,15 @@ fn compute(node: NodeView, dtype: DType, len: usize) -> Option<Contents> {
         [_] => super::reshape::listed_sizes(node, index),
         _ => None,
     };
-    let operand = |index: usize| vector(index).map(|items| if items.len() == 1 { vec![items[0].clone(); len] } else { items });
+    let operand =
+        |index: usize| vector(index).map(|items| if items.len() == 1 { vec![items[0].clone(); len] } else { items });
     let binary = |apply: &dyn Fn(&Dim, &Dim) -> Option<Dim>| {
         Some(operand(0)?.iter().zip(&operand(1)?).map(|(a, b)| apply(a.as_ref()?, b.as_ref()?)).collect())
     };
     // Arithmetic that overflows gives a fresh symbol, and those stand for sizes.
-    let checked = |result: Dim, a: &Dim, b: &Dim| (a.known().and(b.known()).is_none() || result.known().is_some()).then_some(result);
+    let checked = |result: Dim, a: &Dim, b: &Dim| {
+        (a.known().and(b.known()).is_none() || result.known().is_some()).then_some(result)
+    };
     match node.op {
         Op::Shape => Some(node.shape(0)?[shape_axes(node)?].iter().cloned().map(Some).collect()),
         Op::Size => Some(vec![Some(Dim::product(node.shape(0)?))]),
@@ -37,7 +41,10 @@ fn compute(node: NodeView, dtype: DType, len: usize) -> Option<Contents> {
         Op::Concat => Some((0..node.inputs.len()).map(vector).collect::<Option<Vec<_>>>()?.concat()),
         Op::Gather => {
             let items = vector(0)?;
-            node.numbers(1)?.into_iter().map(|index| super::axis(index, items.len()).map(|at| items[at].clone())).collect()
+            node.numbers(1)?
+                .into_iter()
+                .map(|index| super::axis(index, items.len()).map(|at| items[at].clone()))
+                .collect()
         }
         Op::Slice => {
             let (items, [slice]) = (vector(0)?, &Slice::parse(node)?[..]) else { return None };
@@ -51,7 +58,9 @@ fn compute(node: NodeView, dtype: DType, len: usize) -> Option<Contents> {
             let items = vector(0)?.into_iter().collect::<Option<Vec<_>>>()?;
             items.iter().all(Dim::is_non_negative).then(|| vec![Some(Dim::product(&items))])
         }
-        Op::Neg => Some(vector(0)?.iter().map(|item| item.as_ref().and_then(|item| checked(item * -1, item, item))).collect()),
+        Op::Neg => {
+            Some(vector(0)?.iter().map(|item| item.as_ref().and_then(|item| checked(item * -1, item, item))).collect())
+        }
         Op::Add => binary(&|a, b| checked(a + b, a, b)),
         Op::Sub => binary(&|a, b| checked(a - b, a, b)),
         Op::Mul => binary(&|a, b| checked(a * b, a, b)),
@@ -65,7 +74,8 @@ fn compute(node: NodeView, dtype: DType, len: usize) -> Option<Contents> {
         }),
         Op::Where => {
             let arms = [operand(2)?, operand(1)?];
-            let choose = |(at, flag): (usize, &Option<Dim>)| arms[usize::from(flag.as_ref()?.known()? != 0)].get(at)?.clone();
+            let choose =
+                |(at, flag): (usize, &Option<Dim>)| arms[usize::from(flag.as_ref()?.known()? != 0)].get(at)?.clone();
             Some(operand(0)?.iter().enumerate().map(choose).collect())
         }
         _ => None,

@@ -41,7 +41,8 @@ impl Conv {
             Some(_) => return None,
             None => None,
         };
-        let has_own_shape = node.ints("output_shape").is_some() || node.string("auto_pad").is_some_and(|pad| pad.starts_with("SAME"));
+        let has_own_shape =
+            node.ints("output_shape").is_some() || node.string("auto_pad").is_some_and(|pad| pad.starts_with("SAME"));
         let is_consistent = node.ints("kernel_shape").is_none_or(|given| given == kernel)
             && node.shape(2).is_none_or(|bias| matches!(bias, [len] if len.size().is_none_or(|len| len == outputs)));
         if !is_consistent || (is_transposed && has_own_shape) {
@@ -58,7 +59,19 @@ impl Conv {
             None => None,
         };
         let (input, weight, bias, sum) = (node.input(0)?, node.input(1)?, node.input(2), node.input(3));
-        Some(Self { op: node.op.clone(), input, weight, bias, sum, activation, window, output_padding, group, inputs, outputs })
+        Some(Self {
+            op: node.op.clone(),
+            input,
+            weight,
+            bias,
+            sum,
+            activation,
+            window,
+            output_padding,
+            group,
+            inputs,
+            outputs,
+        })
     }
 
     /// A standard float32 Conv or ConvTranspose with constant weights: those, and its bias or zeros.
@@ -100,7 +113,8 @@ impl Conv {
 
     pub fn attributes(&self) -> Vec<Attribute> {
         // Some optimizers and runtimes want a standard Conv to state its kernel.
-        let mut attributes = if self.op.is_blocked() { self.window.attributes() } else { self.window.attributes_with_kernel() };
+        let mut attributes =
+            if self.op.is_blocked() { self.window.attributes() } else { self.window.attributes_with_kernel() };
         if self.group > 1 {
             attributes.push(Attribute::new("group", self.group));
         }

@@ -9,16 +9,58 @@ pub fn is_unary(op: &Op) -> bool {
     use Op::*;
     matches!(
         op,
-        Abs | Acos | Acosh | Asin | Asinh | Atan | Atanh | Cast | Ceil | Celu | Clip | Cos | Cosh | Elu | Erf | Exp | Floor | Gelu
-            | HardSigmoid | HardSwish | Identity | IsInf | IsNaN | LeakyRelu | Log | MicrosoftGelu | Mish | Neg | Not | QuickGelu
-            | Reciprocal | Relu | Round | Selu | Sigmoid | Sign | Sin | Sinh | Softplus | Softsign | Sqrt | Tan | Tanh | ThresholdedRelu
+        Abs | Acos
+            | Acosh
+            | Asin
+            | Asinh
+            | Atan
+            | Atanh
+            | Cast
+            | Ceil
+            | Celu
+            | Clip
+            | Cos
+            | Cosh
+            | Elu
+            | Erf
+            | Exp
+            | Floor
+            | Gelu
+            | HardSigmoid
+            | HardSwish
+            | Identity
+            | IsInf
+            | IsNaN
+            | LeakyRelu
+            | Log
+            | MicrosoftGelu
+            | Mish
+            | Neg
+            | Not
+            | QuickGelu
+            | Reciprocal
+            | Relu
+            | Round
+            | Selu
+            | Sigmoid
+            | Sign
+            | Sin
+            | Sinh
+            | Softplus
+            | Softsign
+            | Sqrt
+            | Tan
+            | Tanh
+            | ThresholdedRelu
     )
 }
 
 /// Whether `op` is unary, or broadcasts all its inputs against each other.
 pub fn is_elementwise(op: &Op) -> bool {
     use Op::*;
-    is_unary(op) || is_comparison(op) || matches!(op, Add | And | Div | Max | Mean | Min | Mod | Mul | Or | PRelu | Pow | Sub | Sum | Where | Xor)
+    is_unary(op)
+        || is_comparison(op)
+        || matches!(op, Add | And | Div | Max | Mean | Min | Mod | Mul | Or | PRelu | Pow | Sub | Sum | Where | Xor)
 }
 
 /// How many of a node's first inputs are data, and not parameters such as bounds, axes or weights.
@@ -57,7 +99,8 @@ pub(super) fn evaluate(node: NodeView, operands: &[Tensor], dtype: DType, dims: 
         let (condition, size) = (first.to_i64()?, dtype.size()?);
         let arms = [operands.get(2)?, operands.get(1)?].map(|arm| (arm.dtype() == dtype).then(|| arm.bytes()));
         let arms = [arms[0].as_ref()?, arms[1].as_ref()?];
-        let chosen = condition.iter().enumerate().flat_map(|(at, &flag)| &arms[usize::from(flag != 0)][at * size..][..size]);
+        let chosen =
+            condition.iter().enumerate().flat_map(|(at, &flag)| &arms[usize::from(flag != 0)][at * size..][..size]);
         return Some(Tensor::from_bytes(dtype, dims, chosen.copied().collect()));
     }
     if node.op == Op::Cast {
@@ -76,10 +119,16 @@ pub(super) fn evaluate(node: NodeView, operands: &[Tensor], dtype: DType, dims: 
     }
 }
 
-fn combine<T: Copy>(columns: &[Vec<T>], unary: impl Fn(T) -> Option<T>, binary: impl Fn(T, T) -> Option<T>) -> Option<Vec<T>> {
+fn combine<T: Copy>(
+    columns: &[Vec<T>],
+    unary: impl Fn(T) -> Option<T>,
+    binary: impl Fn(T, T) -> Option<T>,
+) -> Option<Vec<T>> {
     match columns {
         [only] => only.iter().map(|&a| unary(a)).collect(),
-        _ => (0..columns[0].len()).map(|at| columns[1..].iter().try_fold(columns[0][at], |a, column| binary(a, column[at]))).collect(),
+        _ => (0..columns[0].len())
+            .map(|at| columns[1..].iter().try_fold(columns[0][at], |a, column| binary(a, column[at])))
+            .collect(),
     }
 }
 
@@ -91,7 +140,9 @@ fn cast(tensor: &Tensor, to: DType) -> Option<Tensor> {
         // Going through float64 would round twice.
         (DType::I64, _) if tensor.to_i64()?.iter().any(|value| value.unsigned_abs() > 1 << 53) => None,
         (_, to) if to.is_float() => Some(Tensor::from_floats(to, dims, tensor.to_f64()?)),
-        (_, DType::BOOL) => Some(Tensor::from_integers(to, dims, tensor.to_f64()?.into_iter().map(|value| i64::from(value != 0.0)))),
+        (_, DType::BOOL) => {
+            Some(Tensor::from_integers(to, dims, tensor.to_f64()?.into_iter().map(|value| i64::from(value != 0.0))))
+        }
         (_, to) if to.is_integer() => {
             // What does not fit is undefined, so it is left to the runtime.
             let whole: Vec<f64> = tensor.to_f64()?.into_iter().map(f64::trunc).collect();

@@ -1,6 +1,9 @@
 //! Computing nodes whose inputs are constants.
 
-use super::{Pad, Slice, axis, concat_axis, elementwise, gather_axis, is_elementwise, is_reshape, operand_count, permutation, split};
+use super::{
+    Pad, Slice, axis, concat_axis, elementwise, gather_axis, is_elementwise, is_reshape, operand_count, permutation,
+    split,
+};
 use crate::ir::{Attr, NodeView, Op};
 use crate::tensor::{DType, HOLE, Tensor};
 
@@ -39,7 +42,8 @@ pub fn evaluate(node: NodeView, index: usize) -> Option<Tensor> {
         _ if is_reshape(&node.op) => first.clone(),
         _ if len == 0 || (first.len() == 0 && !matches!(node.op, Op::Concat | Op::ConstantOfShape)) => return None,
         _ if is_elementwise(&node.op) => {
-            let operands: Vec<Tensor> = (0..operand_count(node)).map(|index| expand(node.constant(index)?, &dims)).collect::<Option<_>>()?;
+            let operands: Vec<Tensor> =
+                (0..operand_count(node)).map(|index| expand(node.constant(index)?, &dims)).collect::<Option<_>>()?;
             elementwise::evaluate(node, &operands, dtype, dims.clone())?
         }
         Op::ConstantOfShape => expand(&filler(node)?, &dims)?,
@@ -48,7 +52,11 @@ pub fn evaluate(node: NodeView, index: usize) -> Option<Tensor> {
         Op::Concat => concat(node, dtype, &dims)?,
         Op::Range if dtype.is_integer() => {
             let (start, step) = (*node.numbers(0)?.first()?, *node.numbers(2)?.first()?);
-            Tensor::from_integers(dtype, dims.clone(), (0..len as i64).map(|at| start.wrapping_add(at.wrapping_mul(step))))
+            Tensor::from_integers(
+                dtype,
+                dims.clone(),
+                (0..len as i64).map(|at| start.wrapping_add(at.wrapping_mul(step))),
+            )
         }
         _ => first.moved(selection(node, first, index, &dims)?),
     };
@@ -88,7 +96,12 @@ fn selection(node: NodeView, input: &Tensor, index: usize, dims: &[usize]) -> Op
         }
         Op::Gather => {
             let all = &mut offsets[gather_axis(node)?];
-            *all = node.constant(1)?.to_i64()?.into_iter().map(|at| axis(at, all.len()).map(|at| all[at])).collect::<Option<_>>()?;
+            *all = node
+                .constant(1)?
+                .to_i64()?
+                .into_iter()
+                .map(|at| axis(at, all.len()).map(|at| all[at]))
+                .collect::<Option<_>>()?;
         }
         Op::Tile => offsets.iter_mut().zip(dims).for_each(|(offsets, &size)| *offsets = repeat(offsets, size)),
         _ => {
@@ -104,6 +117,8 @@ fn concat(node: NodeView, dtype: DType, dims: &[usize]) -> Option<Tensor> {
     let rows: usize = dims[..concat_axis(node)?].iter().product();
     let part = |index| node.constant(index).filter(|part| part.dtype() == dtype).map(Tensor::bytes);
     let parts: Vec<_> = (0..node.inputs.len()).map(part).collect::<Option<_>>()?;
-    let pieces: Vec<&[u8]> = (0..rows).flat_map(|row| parts.iter().map(move |part| &part[row * (part.len() / rows)..][..part.len() / rows])).collect();
+    let pieces: Vec<&[u8]> = (0..rows)
+        .flat_map(|row| parts.iter().map(move |part| &part[row * (part.len() / rows)..][..part.len() / rows]))
+        .collect();
     Some(Tensor::from_bytes(dtype, dims.to_vec(), pieces.concat().into()))
 }

@@ -1,11 +1,13 @@
 //! Deriving what is known of each value from the graph's inputs. A file's `value_info` is often stale, so only its
 //! element types are used.
 
-use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-use super::{Conv, Reduce, blocked, contents, conv, elementwise, evaluate, is_elementwise, matmul, movement, pool, range, reduce, reshape, resize};
-use crate::ir::{Declared, DeclaredDim, Dim, Epoch, Facts, GraphId, Model, NodeId, NodeView, Op, Source, TRACKED, ValueId};
+use super::{
+    Conv, Reduce, blocked, contents, conv, elementwise, evaluate, is_elementwise, matmul, movement, pool, range,
+    reduce, reshape, resize,
+};
+use crate::ir::{Declared, DeclaredDim, Dim, Epoch, Facts, GraphId, Model, NodeId, NodeView, Op, Source, TRACKED};
 use crate::tensor::{DType, Interval};
 
 /// What is known of each of the node's outputs.
@@ -33,7 +35,8 @@ pub fn infer(node: NodeView) -> Vec<Facts> {
 
 fn is_plausible(shape: &[Dim]) -> bool {
     let mut known = shape.iter().filter_map(Dim::known);
-    shape.len() <= TRACKED && known.try_fold(128_i64, |product, size| product.checked_mul(size.max(1)).filter(|_| size >= 0)).is_some()
+    shape.len() <= TRACKED
+        && known.try_fold(128_i64, |product, size| product.checked_mul(size.max(1)).filter(|_| size >= 0)).is_some()
 }
 
 fn dtype(node: NodeView) -> Option<DType> {
@@ -66,11 +69,30 @@ fn shape(node: NodeView) -> Option<Vec<Dim>> {
         Resize | Upsample | BlockedUpsample => resize::shape(node),
         ReorderInput | ReorderOutput => blocked::reorder_shape(node),
         MatMul | Gemm => matmul::shape(node),
-        Reshape | Flatten | Squeeze | Unsqueeze | Shape | Size | ConstantOfShape | Expand | Range => reshape::shape(node),
-        Transpose | Concat | Slice | Gather | GatherElements | GatherND | Pad | Tile | DepthToSpace | SpaceToDepth => movement::shape(node),
-        BatchNormalization | InstanceNormalization | LayerNormalization | GroupNormalization | LpNormalization | LRN | Softmax
-        | LogSoftmax | CumSum | Trilu | ScatterND | ScatterElements | Dropout | CastLike | QuantizeLinear | DequantizeLinear
-        | RandomNormalLike | RandomUniformLike => node.shape(0).map(<[Dim]>::to_vec),
+        Reshape | Flatten | Squeeze | Unsqueeze | Shape | Size | ConstantOfShape | Expand | Range => {
+            reshape::shape(node)
+        }
+        Transpose | Concat | Slice | Gather | GatherElements | GatherND | Pad | Tile | DepthToSpace | SpaceToDepth => {
+            movement::shape(node)
+        }
+        BatchNormalization
+        | InstanceNormalization
+        | LayerNormalization
+        | GroupNormalization
+        | LpNormalization
+        | LRN
+        | Softmax
+        | LogSoftmax
+        | CumSum
+        | Trilu
+        | ScatterND
+        | ScatterElements
+        | Dropout
+        | CastLike
+        | QuantizeLinear
+        | DequantizeLinear
+        | RandomNormalLike
+        | RandomUniformLike => node.shape(0).map(<[Dim]>::to_vec),
         NonZero => Some(vec![node.rank(0).filter(|&rank| rank > 0)?.into(), Dim::unknown()]),
         TopK => Some(node.shape(0)?.iter().map(Dim::similar).collect()),
         GridSample => {
@@ -108,7 +130,8 @@ fn branches(node: NodeView) -> Option<Vec<Facts>> {
     let results = |name| Some(model[node.subgraph(name)?].outputs().iter().map(|port| &model[port.value].facts));
     let agreed = |(a, b): (&Facts, &Facts)| {
         let shapes = a.shape.as_ref().zip(b.shape.as_ref()).filter(|(a, b)| a.len() == b.len());
-        let shape = shapes.map(|(a, b)| a.iter().zip(b).map(|(a, b)| if a == b { a.clone() } else { a.similar() }).collect());
+        let shape =
+            shapes.map(|(a, b)| a.iter().zip(b).map(|(a, b)| if a == b { a.clone() } else { a.similar() }).collect());
         Facts { range: a.range.zip(b.range).map(|(a, b)| a.union(b)), ..Facts::new(a.dtype.or(b.dtype), shape) }
     };
     Some(results("then_branch")?.zip(results("else_branch")?).map(agreed).collect())
@@ -120,7 +143,9 @@ pub fn merge(old: &Facts, new: Facts, epoch: Option<Epoch>) -> Facts {
     let is_better = |new: &Dim| new.known().is_some() || epoch.is_some_and(|epoch| !new.has_symbol_since(epoch));
     let better = |old: &Dim, new: Dim| if old.known().is_none() && is_better(&new) { new } else { old.clone() };
     let shape = match (&old.shape, new.shape) {
-        (Some(old), Some(new)) if old.len() == new.len() => Some(old.iter().zip(new).map(|(old, new)| better(old, new)).collect()),
+        (Some(old), Some(new)) if old.len() == new.len() => {
+            Some(old.iter().zip(new).map(|(old, new)| better(old, new)).collect())
+        }
         (old, new) => new.or_else(|| old.clone()),
     };
     let contents = match (&old.contents, new.contents) {
@@ -180,15 +205,15 @@ fn declared_dtype(declared: &Declared) -> Option<DType> {
 
 /// Forgets what was known, and infers every value under the main graph.
 pub fn infer_model(model: &mut Model) {
-    let ids: Vec<_> = model.value_ids().collect();
-    let initial = |&id: &ValueId| match &model[id].source {
-        Source::Constant(tensor) => Facts::of(tensor),
-        Source::Sparse(_, sparse) => Facts::new(Some(sparse.values.dtype()), Some(sparse.dims.iter().copied().map(Dim::Known).collect())),
-        _ => Facts::default(),
-    };
-    let facts: Vec<Facts> = ids.par_iter().map(initial).collect();
-    ids.into_iter().zip(facts).for_each(|(id, facts)| model[id].facts = facts);
-
+    for id in model.value_ids() {
+        model[id].facts = match &model[id].source {
+            Source::Constant(tensor) => Facts::of(tensor),
+            Source::Sparse(_, sparse) => {
+                Facts::new(Some(sparse.values.dtype()), Some(sparse.dims.iter().copied().map(Dim::Known).collect()))
+            }
+            _ => Facts::default(),
+        };
+    }
     // Expanding blocked operators needs channel counts, which only their filters stated before they were padded.
     let (mut symbols, is_blocked) = (FxHashMap::default(), model.block.is_some());
     for graph in model.graphs_under(GraphId::MAIN) {
@@ -199,14 +224,19 @@ pub fn infer_model(model: &mut Model) {
             let size = |(axis, dim): (usize, &DeclaredDim)| match (dim.fixed(), dim.symbol()) {
                 (fixed, _) if !is_main && !is_blocked => Dim::symbol(None, fixed.unwrap_or(guess(axis, rank))),
                 (Some(size), _) => Dim::Known(size),
-                (_, Some(name)) if is_main => symbols.entry(name.to_owned()).or_insert_with(|| Dim::symbol(Some(name), guess(axis, rank))).clone(),
+                (_, Some(name)) if is_main => {
+                    symbols.entry(name.to_owned()).or_insert_with(|| Dim::symbol(Some(name), guess(axis, rank))).clone()
+                }
                 _ => Dim::symbol(None, guess(axis, rank)),
             };
             let shape = port.declared.shape().map(|dims| dims.iter().enumerate().map(size).collect::<Vec<_>>());
             let shape = shape.filter(|shape| is_plausible(shape) && (is_main || rank > 0));
             let value = &mut model[port.value];
             let is_finite = is_main && !matches!(&value.source, Source::Default(_, tensor) if tensor.range().is_none());
-            value.facts = Facts { range: is_finite.then_some(Interval::FINITE), ..Facts::new(declared_dtype(&port.declared), shape) };
+            value.facts = Facts {
+                range: is_finite.then_some(Interval::FINITE),
+                ..Facts::new(declared_dtype(&port.declared), shape)
+            };
         }
     }
     for node in model.deep_order(GraphId::MAIN) {

@@ -37,7 +37,8 @@ pub fn split(node: NodeView) -> Option<(usize, Vec<Dim>)> {
     };
     let total = sizes.iter().fold(Dim::Known(0), |total, size| &total + size);
     let adds_up = total.known().zip(input[axis].known()).is_none_or(|(total, size)| total == size);
-    (sizes.len() == count && adds_up && sizes.iter().all(|size| size.known().is_none_or(|size| size >= 0))).then_some((axis, sizes))
+    (sizes.len() == count && adds_up && sizes.iter().all(|size| size.known().is_none_or(|size| size >= 0)))
+        .then_some((axis, sizes))
 }
 
 /// A Slice along one axis, with its bounds as given.
@@ -64,10 +65,14 @@ impl Slice {
             None => listed_sizes(node, index),
         };
         let (starts, ends): (Vec<_>, Vec<_>) = (bounds(1, "starts")?, bounds(2, "ends")?);
-        let axes = distinct(&node.numbers_or_attribute(3, "axes")?.unwrap_or_else(|| (0..starts.len() as i64).collect()), rank)?;
+        let axes = distinct(
+            &node.numbers_or_attribute(3, "axes")?.unwrap_or_else(|| (0..starts.len() as i64).collect()),
+            rank,
+        )?;
         let steps = node.numbers_or_attribute(4, "steps")?.unwrap_or_else(|| vec![1; starts.len()]);
         let is_valid = [ends.len(), axes.len(), steps.len()] == [starts.len(); 3] && !steps.contains(&0);
-        let slice = |at: usize| Self { axis: axes[at], start: starts[at].clone(), end: ends[at].clone(), step: steps[at] };
+        let slice =
+            |at: usize| Self { axis: axes[at], start: starts[at].clone(), end: ends[at].clone(), step: steps[at] };
         is_valid.then(|| (0..starts.len()).map(slice).collect())
     }
 
@@ -124,9 +129,15 @@ pub struct Pad {
 impl Pad {
     pub fn parse(node: NodeView) -> Option<Self> {
         let pads = padding(node)?.into_iter().map(|(before, after)| before?.known().zip(after?.known()));
-        let pads = pads.map(|pad| pad.filter(|(before, after)| before.unsigned_abs().max(after.unsigned_abs()) < 1 << 31));
-        let value = if node.input(2).is_some() { node.scalar(2) } else { Some(node.float("value").unwrap_or(0.0).into()) };
-        Some(Self { pads: pads.collect::<Option<_>>()?, mode: node.string("mode").unwrap_or("constant").to_owned(), value })
+        let pads =
+            pads.map(|pad| pad.filter(|(before, after)| before.unsigned_abs().max(after.unsigned_abs()) < 1 << 31));
+        let value =
+            if node.input(2).is_some() { node.scalar(2) } else { Some(node.float("value").unwrap_or(0.0).into()) };
+        Some(Self {
+            pads: pads.collect::<Option<_>>()?,
+            mode: node.string("mode").unwrap_or("constant").to_owned(),
+            value,
+        })
     }
 
     pub fn zeros(pads: Vec<(i64, i64)>) -> Self {
@@ -135,7 +146,9 @@ impl Pad {
 
     /// Whether it only adds zeros.
     pub fn adds_zeros(&self) -> bool {
-        self.mode == "constant" && self.value == Some(0.0) && self.pads.iter().all(|&(before, after)| before >= 0 && after >= 0)
+        self.mode == "constant"
+            && self.value == Some(0.0)
+            && self.pads.iter().all(|&(before, after)| before >= 0 && after >= 0)
     }
 }
 
@@ -148,7 +161,9 @@ fn padding(node: NodeView) -> Option<Vec<(Option<Dim>, Option<Dim>)>> {
     let axes = if node.input(3).is_some() { distinct(&node.numbers(3)?, rank)? } else { (0..rank).collect() };
     let mut pads = vec![(Some(Dim::Known(0)), Some(Dim::Known(0))); rank];
     (given.len() == 2 * axes.len()).then(|| {
-        axes.iter().enumerate().for_each(|(at, &axis)| pads[axis] = (given[at].clone(), given[axes.len() + at].clone()));
+        axes.iter()
+            .enumerate()
+            .for_each(|(at, &axis)| pads[axis] = (given[at].clone(), given[axes.len() + at].clone()));
         pads
     })
 }
@@ -198,7 +213,9 @@ pub(super) fn shape(node: NodeView) -> Option<Vec<Dim>> {
         Op::Concat => concat_shape(node)?,
         Op::Slice => Slice::parse(node).map_or_else(vague, |slices| {
             let mut shape = input.to_vec();
-            slices.iter().for_each(|slice| shape[slice.axis] = slice.len(&input[slice.axis]).unwrap_or_else(|| input[slice.axis].similar()));
+            slices.iter().for_each(|slice| {
+                shape[slice.axis] = slice.len(&input[slice.axis]).unwrap_or_else(|| input[slice.axis].similar())
+            });
             shape
         }),
         Op::Gather => {
@@ -208,7 +225,8 @@ pub(super) fn shape(node: NodeView) -> Option<Vec<Dim>> {
         Op::GatherElements => node.shape(1)?.to_vec(),
         Op::GatherND => {
             let (depth, leading) = node.shape(1)?.split_last()?;
-            [leading, input.get(depth.size()?.checked_add(node.int("batch_dims").unwrap_or(0).try_into().ok()?)?..)?].concat()
+            [leading, input.get(depth.size()?.checked_add(node.int("batch_dims").unwrap_or(0).try_into().ok()?)?..)?]
+                .concat()
         }
         Op::Pad => padding(node).map_or_else(vague, |pads| {
             let padded = |(size, pad): (&Dim, _)| match pad {
@@ -217,9 +235,15 @@ pub(super) fn shape(node: NodeView) -> Option<Vec<Dim>> {
             };
             input.iter().zip(pads).map(padded).collect()
         }),
-        Op::Tile => listed_sizes(node, 1).filter(|repeats| repeats.len() == input.len()).map_or_else(vague, |repeats| {
-            input.iter().zip(repeats).map(|(size, repeat)| repeat.map_or_else(|| size.similar(), |repeat| size * &repeat)).collect()
-        }),
+        Op::Tile => {
+            listed_sizes(node, 1).filter(|repeats| repeats.len() == input.len()).map_or_else(vague, |repeats| {
+                input
+                    .iter()
+                    .zip(repeats)
+                    .map(|(size, repeat)| repeat.map_or_else(|| size.similar(), |repeat| size * &repeat))
+                    .collect()
+            })
+        }
         Op::DepthToSpace => {
             let size = BlockMove::parse(node)?.size as i64;
             vec![input[0].clone(), input[1].div_floor(size * size), &input[2] * size, &input[3] * size]

@@ -28,9 +28,17 @@ impl Pool {
         };
         let rounds_up = node.flag("ceil_mode") && window.extents.iter().zip(input).any(is_uneven);
         // Releases of the runtime disagree on these.
-        let is_disputed = pads_itself && (node.flag("ceil_mode") || window.is_dilated() || window.extents.iter().any(|extent| extent.stride > extent.kernel));
+        let is_disputed = pads_itself
+            && (node.flag("ceil_mode")
+                || window.is_dilated()
+                || window.extents.iter().any(|extent| extent.stride > extent.kernel));
         let is_valid = window.extents.iter().all(|extent| extent.before.max(extent.after) < extent.kernel);
-        (is_valid && !is_disputed).then_some(Self { is_max, window, rounds_up, counts_padding: !is_max && node.flag("count_include_pad") })
+        (is_valid && !is_disputed).then_some(Self {
+            is_max,
+            window,
+            rounds_up,
+            counts_padding: !is_max && node.flag("count_include_pad"),
+        })
     }
 
     /// Whether rounding up may add a window that starts past the data, which some releases keep and others drop.

@@ -23,15 +23,41 @@ pub(super) fn infer(node: NodeView) -> Option<Interval> {
     }
     match node.op {
         _ if is_reshape(&node.op) => of(0),
-        Identity | Cast | CastLike | Transpose | Slice | Split | Gather | GatherElements | GatherND | Expand | Tile | DepthToSpace
-        | SpaceToDepth | ReorderOutput | MaxPool | BlockedMaxPool | GlobalMaxPool | BlockedGlobalMaxPool | GlobalAveragePool
-        | BlockedGlobalAveragePool | BlockedUpsample | ReduceMax | ReduceMin | ReduceMean | TopK => of(0),
+        Identity
+        | Cast
+        | CastLike
+        | Transpose
+        | Slice
+        | Split
+        | Gather
+        | GatherElements
+        | GatherND
+        | Expand
+        | Tile
+        | DepthToSpace
+        | SpaceToDepth
+        | ReorderOutput
+        | MaxPool
+        | BlockedMaxPool
+        | GlobalMaxPool
+        | BlockedGlobalMaxPool
+        | GlobalAveragePool
+        | BlockedGlobalAveragePool
+        | BlockedUpsample
+        | ReduceMax
+        | ReduceMin
+        | ReduceMean
+        | TopK => of(0),
         ReorderInput | AveragePool | BlockedAveragePool | Trilu => Some(of(0)?.union(Interval::ZERO)),
         Concat | Min | Mean => all().reduce(|a, b| Some(a?.union(b?)))?,
         Max => all().reduce(|a, b| Some(Interval::new(a?.low.max(b?.low), a?.high.max(b?.high))))?,
         Where => Some(of(1)?.union(of(2)?)),
         Op::Pad => {
-            let value = if node.input(2).is_some() { of(2)? } else { Interval::around([node.float("value").unwrap_or(0.0).into()]) };
+            let value = if node.input(2).is_some() {
+                of(2)?
+            } else {
+                Interval::around([node.float("value").unwrap_or(0.0).into()])
+            };
             let is_finite = self::Pad::parse(node).and_then(|pad| pad.value).is_none_or(f64::is_finite);
             of(0).filter(|_| is_finite).map(|range| range.union(value))
         }
@@ -44,22 +70,56 @@ pub(super) fn infer(node: NodeView) -> Option<Interval> {
         Reciprocal => reciprocal(of(0)?),
         Sqrt => of(0).filter(|range| range.low >= 0.0).map(|range| Interval::new(range.low.sqrt(), range.high.sqrt())),
         Log => provided(of(0)?.low > 0.0),
-        Exp => of(0).filter(|range| range.high < LARGEST_EXPONENT || (range.high.is_infinite() && !range.is_amplified)).map(|range| Interval::new(libm::exp(range.low), libm::exp(range.high)).amplified_if(true)),
+        Exp => of(0)
+            .filter(|range| range.high < LARGEST_EXPONENT || (range.high.is_infinite() && !range.is_amplified))
+            .map(|range| Interval::new(libm::exp(range.low), libm::exp(range.high)).amplified_if(true)),
         Pow => {
             let (base, exponent) = (of(0)?, node.scalar(1).filter(|exponent| exponent.abs() <= 4.0)?);
             let is_defined = base.low > 0.0 || (exponent > 0.0 && (base.low == 0.0 || exponent.fract() == 0.0));
-            is_defined.then_some(if base.low >= 0.0 || exponent % 2.0 == 0.0 { Interval::NON_NEGATIVE } else { Interval::FINITE }.amplified_if(true))
+            is_defined.then_some(
+                if base.low >= 0.0 || exponent % 2.0 == 0.0 { Interval::NON_NEGATIVE } else { Interval::FINITE }
+                    .amplified_if(true),
+            )
         }
-        Abs | Softplus | ReduceL1 | ReduceL2 | ReduceSumSquare => Some(Interval::NON_NEGATIVE.amplified_if(of(0)?.is_amplified)),
+        Abs | Softplus | ReduceL1 | ReduceL2 | ReduceSumSquare => {
+            Some(Interval::NON_NEGATIVE.amplified_if(of(0)?.is_amplified))
+        }
         ReduceSum => of(0).map(|range| if range.low >= 0.0 { Interval::NON_NEGATIVE } else { Interval::FINITE }),
         Softmax => of(0).and(Some(Interval::UNIT)),
         Erf | Sin | Cos | Sign | Softsign => of(0).and(Some(Interval::new(-1.0, 1.0))),
         BatchNormalization => Affine::parse(node).and(finite()),
-        InstanceNormalization | LayerNormalization | GroupNormalization => finite().filter(|_| node.float("epsilon").is_none_or(|epsilon| epsilon > 0.0)),
+        InstanceNormalization | LayerNormalization | GroupNormalization => {
+            finite().filter(|_| node.float("epsilon").is_none_or(|epsilon| epsilon > 0.0))
+        }
         Resize | Upsample => of(0).and(provided(node.float("extrapolation_value").is_none_or(f32::is_finite))),
-        FusedConv | BlockedConv => self::Conv::parse(node)?.activation.map_or(finite(), |activation| activation.range(finite()?)),
-        Op::Conv | ConvTranspose | MatMul | Gemm | PRelu | Elu | Selu | Celu | Gelu | MicrosoftGelu | QuickGelu | Mish | Atan | Asinh
-        | Ceil | Floor | Round | ThresholdedRelu | CumSum | LogSoftmax | ScatterND | ScatterElements | GridSample | Range | LRN
+        FusedConv | BlockedConv => {
+            self::Conv::parse(node)?.activation.map_or(finite(), |activation| activation.range(finite()?))
+        }
+        Op::Conv
+        | ConvTranspose
+        | MatMul
+        | Gemm
+        | PRelu
+        | Elu
+        | Selu
+        | Celu
+        | Gelu
+        | MicrosoftGelu
+        | QuickGelu
+        | Mish
+        | Atan
+        | Asinh
+        | Ceil
+        | Floor
+        | Round
+        | ThresholdedRelu
+        | CumSum
+        | LogSoftmax
+        | ScatterND
+        | ScatterElements
+        | GridSample
+        | Range
+        | LRN
         | DequantizeLinear => finite(),
         RandomNormalLike | RandomUniformLike => Some(Interval::FINITE),
         _ => None,
@@ -69,7 +129,9 @@ pub(super) fn infer(node: NodeView) -> Option<Interval> {
 /// Whether arithmetic on `a` and `b` gives an amplified result.
 fn amplifies(a: Interval, b: Interval) -> bool {
     const LARGE: f64 = 8.0;
-    [a, b].iter().any(|range| range.is_amplified || [range.low, range.high].iter().any(|bound| (LARGE..1e38).contains(&bound.abs())))
+    [a, b].iter().any(|range| {
+        range.is_amplified || [range.low, range.high].iter().any(|bound| (LARGE..1e38).contains(&bound.abs()))
+    })
 }
 
 fn add(a: Interval, b: Interval) -> Interval {
@@ -83,7 +145,8 @@ fn negate(a: Interval) -> Interval {
 fn multiply(a: Interval, b: Interval) -> Interval {
     // An infinite bound stands for a finite value, so zero wins.
     let times = |a: f64, b: f64| if a == 0.0 || b == 0.0 { 0.0 } else { a * b };
-    Interval::around([times(a.low, b.low), times(a.low, b.high), times(a.high, b.low), times(a.high, b.high)]).amplified_if(amplifies(a, b))
+    Interval::around([times(a.low, b.low), times(a.low, b.high), times(a.high, b.low), times(a.high, b.high)])
+        .amplified_if(amplifies(a, b))
 }
 
 fn reciprocal(a: Interval) -> Option<Interval> {

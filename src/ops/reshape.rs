@@ -74,13 +74,18 @@ pub(super) fn shape(node: NodeView) -> Option<Vec<Dim>> {
         Op::Reshape => reshaped(node),
         Op::Flatten => {
             let (input, axis) = (node.shape(0)?, node.int("axis").unwrap_or(1));
-            let (outer, inner) = input.split_at_checked((if axis < 0 { axis + input.len() as i64 } else { axis }).try_into().ok()?)?;
+            let (outer, inner) =
+                input.split_at_checked((if axis < 0 { axis + input.len() as i64 } else { axis }).try_into().ok()?)?;
             Some(vec![Dim::product(outer), Dim::product(inner)])
         }
         Op::Squeeze => {
             let axes = squeezed_axes(node)?;
-            let (dropped, kept): (Vec<_>, Vec<_>) = node.shape(0)?.iter().enumerate().partition(|(axis, _)| axes.contains(axis));
-            dropped.iter().all(|(_, size)| !size.is_never_one()).then(|| kept.into_iter().map(|(_, size)| size.clone()).collect())
+            let (dropped, kept): (Vec<_>, Vec<_>) =
+                node.shape(0)?.iter().enumerate().partition(|(axis, _)| axes.contains(axis));
+            dropped
+                .iter()
+                .all(|(_, size)| !size.is_never_one())
+                .then(|| kept.into_iter().map(|(_, size)| size.clone()).collect())
         }
         Op::Unsqueeze => {
             let mut shape = node.shape(0)?.to_vec();

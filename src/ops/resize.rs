@@ -19,24 +19,34 @@ const LARGEST_FACTOR: usize = 1024;
 impl Resize {
     /// The factor on each axis, if they are all whole.
     pub fn whole_factors(node: NodeView) -> Option<Vec<usize>> {
-        let output = shape(node).filter(|_| node.string("coordinate_transformation_mode") != Some("tf_crop_and_resize"))?;
-        let factor = |(output, input): (&Dim, &Dim)| output.div_exact(input)?.size().filter(|factor| (1..=LARGEST_FACTOR).contains(factor));
+        let output =
+            shape(node).filter(|_| node.string("coordinate_transformation_mode") != Some("tf_crop_and_resize"))?;
+        let factor = |(output, input): (&Dim, &Dim)| {
+            output.div_exact(input)?.size().filter(|factor| (1..=LARGEST_FACTOR).contains(factor))
+        };
         let factors: Vec<usize> = output.iter().zip(node.shape(0)?).map(factor).collect::<Option<_>>()?;
         // A scale of 2.1 may give twice the size, and still moves the samples.
-        scales(node).is_none_or(|scales| scales.iter().zip(&factors).all(|(&scale, &factor)| scale == factor as f64)).then_some(factors)
+        scales(node)
+            .is_none_or(|scales| scales.iter().zip(&factors).all(|(&scale, &factor)| scale == factor as f64))
+            .then_some(factors)
     }
 
     /// `None` unless the node computes what a blocked Upsample could.
     pub fn parse(node: NodeView) -> Option<Self> {
         let factors = Self::whole_factors(node)?;
         let is_old = node.op != Op::Resize || node.opset() < 11;
-        let coordinates = node.string("coordinate_transformation_mode").unwrap_or(if is_old { "asymmetric" } else { "half_pixel" });
+        let coordinates =
+            node.string("coordinate_transformation_mode").unwrap_or(if is_old { "asymmetric" } else { "half_pixel" });
         let rounding = node.string("nearest_mode").unwrap_or(if is_old { "floor" } else { "round_prefer_floor" });
         let doubles = factors.iter().all(|&factor| factor <= 2);
         let linear = match (node.string("mode").unwrap_or("nearest"), coordinates, rounding) {
             ("nearest", "asymmetric" | "tf_half_pixel_for_nn", "floor") => None,
             ("nearest", "asymmetric", "round_prefer_floor") if doubles => None,
-            ("nearest", "half_pixel" | "pytorch_half_pixel" | "half_pixel_symmetric", "round_prefer_floor" | "round_prefer_ceil") => None,
+            (
+                "nearest",
+                "half_pixel" | "pytorch_half_pixel" | "half_pixel_symmetric",
+                "round_prefer_floor" | "round_prefer_ceil",
+            ) => None,
             ("linear", ..) if node.flag("antialias") || node.flag("exclude_outside") => return None,
             ("linear", "asymmetric", _) => Some("asymmetric"),
             ("linear", "half_pixel" | "pytorch_half_pixel" | "half_pixel_symmetric", _) => Some("half_pixel"),
@@ -49,7 +59,8 @@ impl Resize {
 
 /// Spreads `values`, given for the node's `axes`, over all axes.
 fn over_all_axes<T: Clone>(node: NodeView, values: Vec<T>, mut others: Vec<T>) -> Option<Vec<T>> {
-    let axes = node.ints("axes").map_or_else(|| Some((0..others.len()).collect()), |axes| distinct(axes, others.len()))?;
+    let axes =
+        node.ints("axes").map_or_else(|| Some((0..others.len()).collect()), |axes| distinct(axes, others.len()))?;
     (axes.len() == values.len()).then(|| {
         axes.into_iter().zip(values).for_each(|(axis, value)| others[axis] = value);
         others
@@ -83,7 +94,11 @@ pub(super) fn shape(node: NodeView) -> Option<Vec<Dim>> {
     let from_sizes = || {
         let stretches = node.string("keep_aspect_ratio_policy").unwrap_or("stretch") == "stretch";
         let sizes = node.facts(3).filter(|_| stretches)?.contents.as_ref()?;
-        over_all_axes(node, sizes.iter().map(|size| size.clone().unwrap_or_else(Dim::unknown)).collect(), input.to_vec())
+        over_all_axes(
+            node,
+            sizes.iter().map(|size| size.clone().unwrap_or_else(Dim::unknown)).collect(),
+            input.to_vec(),
+        )
     };
     let crops = node.string("coordinate_transformation_mode") == Some("tf_crop_and_resize");
     from_scales().filter(|_| !crops).or_else(from_sizes).or_else(|| Some(input.iter().map(Dim::similar).collect()))

@@ -25,7 +25,9 @@ pub struct Extent {
 pub enum Padding {
     Explicit,
     /// `SAME_UPPER` or `SAME_LOWER`, where the pads depend on a size that is not known. The extents hold none.
-    Same { lower: bool },
+    Same {
+        lower: bool,
+    },
 }
 
 impl Extent {
@@ -76,12 +78,18 @@ impl Window {
     /// `input` holds the spatial sizes, where they should settle `SAME` padding.
     pub(super) fn parse(node: &Node, kernel: &[i64], input: Option<&[Dim]>) -> Option<Self> {
         let rank = kernel.len();
-        let bounded = |values: &[i64], least: i64| values.iter().map(|&value| (least..=LARGEST).contains(&value).then_some(value as usize)).collect::<Option<Vec<_>>>();
+        let bounded = |values: &[i64], least: i64| {
+            values
+                .iter()
+                .map(|&value| (least..=LARGEST).contains(&value).then_some(value as usize))
+                .collect::<Option<Vec<_>>>()
+        };
         let list = |name: &str, len: usize, default: i64| match node.ints(name) {
             None | Some([]) => Some(vec![default as usize; len]),
             Some(values) => bounded(values, default).filter(|values| values.len() == len),
         };
-        let (kernel, strides, dilations) = (bounded(kernel, 1)?, list("strides", rank, 1)?, list("dilations", rank, 1)?);
+        let (kernel, strides, dilations) =
+            (bounded(kernel, 1)?, list("strides", rank, 1)?, list("dilations", rank, 1)?);
         let pads = list("pads", 2 * rank, 0)?;
         let extent = |axis: usize| Extent {
             kernel: kernel[axis],
@@ -100,7 +108,11 @@ impl Window {
             "SAME_LOWER" => true,
             _ => return None,
         };
-        let totals = window.extents.iter().enumerate().map(|(axis, extent)| extent.same_padding(input.map(|input| &input[axis])));
+        let totals = window
+            .extents
+            .iter()
+            .enumerate()
+            .map(|(axis, extent)| extent.same_padding(input.map(|input| &input[axis])));
         match totals.collect::<Option<Vec<_>>>() {
             Some(totals) => window.extents.iter_mut().zip(totals).for_each(|(extent, total)| {
                 extent.before = if lower { total.div_ceil(2) } else { total / 2 };
@@ -174,7 +186,10 @@ impl Window {
         if let Padding::Same { lower } = self.padding {
             attributes.push(Attribute::new("auto_pad", if lower { "SAME_LOWER" } else { "SAME_UPPER" }));
         } else if self.is_padded() {
-            attributes.push(Attribute::new("pads", &[list(|extent| extent.before), list(|extent| extent.after)].concat()[..]));
+            attributes.push(Attribute::new(
+                "pads",
+                &[list(|extent| extent.before), list(|extent| extent.after)].concat()[..],
+            ));
         }
         attributes
     }

@@ -9,11 +9,10 @@ use safetensors::tensor::{Dtype, Metadata, TensorInfo};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::contents::Contents;
 use super::{Array, Layout, Precision, fit};
 use crate::ir::{GraphId, NodeView};
 use crate::ops::{Conv, Extent, Padding};
-use crate::tensor::{DType, Tensor};
+use crate::tensor::{DType, Rope, Tensor};
 use crate::{Model, Options, Target};
 
 const CONVOLUTIONS: [&str; 7] =
@@ -32,7 +31,8 @@ const CONVOLUTIONS: [&str; 7] =
 /// ```
 #[derive(Clone, Debug)]
 pub struct Filters {
-    contents: Contents,
+    contents: Rope,
+    count: usize,
     skipped: Vec<Skipped>,
 }
 
@@ -82,12 +82,12 @@ impl Filters {
             }
         }
         let description = json!({ "version": 1, "convolutions": records, "skipped": skipped });
-        Ok(Self { contents: safetensors(&description, tensors)?, skipped })
+        Ok(Self { count: tensors.len() / 2, contents: safetensors(&description, tensors)?, skipped })
     }
 
     /// How many convolutions were packed.
     pub fn count(&self) -> usize {
-        self.contents.tensors.len() / 2
+        self.count
     }
 
     /// The convolutions that were not, in the model's order.
@@ -97,7 +97,7 @@ impl Filters {
 
     /// Writes a safetensors file, whole or not at all.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        self.contents.save(path.as_ref())
+        crate::files::write_whole(path.as_ref(), |file| self.contents.write(file, &|_| ()))
     }
 
     /// The file that [`save`](Self::save) writes.
@@ -159,7 +159,7 @@ fn why_unreadable(node: NodeView) -> String {
     }
 }
 
-fn safetensors(description: &Value, tensors: Vec<(String, Tensor)>) -> Result<Contents> {
+fn safetensors(description: &Value, tensors: Vec<(String, Tensor)>) -> Result<Rope> {
     let mut end = 0;
     let entries = tensors.iter().map(|(key, tensor)| {
         let dtype = if tensor.dtype() == DType::F16 { Dtype::F16 } else { Dtype::F32 };
@@ -171,5 +171,7 @@ fn safetensors(description: &Value, tensors: Vec<(String, Tensor)>) -> Result<Co
     let mut text = serde_json::to_vec(&Metadata::new(Some(metadata), entries.collect())?)?;
     text.resize(text.len().next_multiple_of(8), b' ');
     let header = [&(text.len() as u64).to_le_bytes()[..], &text].concat();
-    Ok(Contents { header, tensors: tensors.into_iter().map(|entry| entry.1).collect() })
+    let mut contents = Rope::from(header);
+    tensors.iter().for_each(|entry| contents.push_tensor(&entry.1));
+    Ok(contents)
 }

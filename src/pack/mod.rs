@@ -18,11 +18,10 @@
 //! ```
 
 mod array;
-mod contents;
 mod filters;
 mod fit;
 mod layout;
-mod npy;
+pub(crate) mod npy;
 mod tag;
 
 pub use array::{Array, Precision};

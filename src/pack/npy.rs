@@ -7,10 +7,9 @@ use bytes::Bytes;
 use npyz::{Endianness, NpyHeader, Order, TypeChar, WriteOptions, WriterBuilder};
 
 use super::array::element_count;
-use super::contents::Contents;
 use super::{Array, Precision};
 use crate::files;
-use crate::tensor::{DType, Tensor};
+use crate::tensor::{DType, Rope, Tensor};
 
 pub const MAGIC: &[u8] = b"\x93NUMPY";
 const SUPPORTED: &str = "only float16, float32 and float64 can be packed";
@@ -49,7 +48,7 @@ impl Array {
 
     /// Writes a `.npy` file, whole or not at all, without holding the array in memory.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        self.npy_contents().save(path.as_ref())
+        files::write_whole(path.as_ref(), |file| self.npy_contents().write(file, &|_| ()))
     }
 
     /// The array as a `.npy` file.
@@ -57,19 +56,21 @@ impl Array {
         self.npy_contents().to_vec()
     }
 
-    fn npy_contents(&self) -> Contents {
+    fn npy_contents(&self) -> Rope {
         let name = if self.precision() == Precision::F16 { "<f2" } else { "<f4" };
         let dtype = npyz::DType::Plain(name.parse().expect("both names are valid"));
         let shape: Vec<u64> = self.shape().iter().map(|&size| size as u64).collect();
         let options = WriteOptions::new_header_only().dtype(dtype).shape(&shape);
         let header = options.writer(Vec::new()).write_header_only().expect("writing to memory does not fail");
-        Contents { header, tensors: vec![self.row_major()] }
+        let mut contents = Rope::from(header);
+        contents.push_tensor(&self.row_major());
+        contents
     }
 }
 
 /// `npyz` trusts a header: it allocates the stated length, backtracks over nested brackets and multiplies sizes
 /// unchecked. So it only gets to see headers that are short, flat and small in their numbers.
-fn screen_header(bytes: &[u8]) -> Result<()> {
+pub fn screen_header(bytes: &[u8]) -> Result<()> {
     const LONGEST: usize = 10_000;
     let (len, rest) = match bytes.strip_prefix(MAGIC).context("it is not a NumPy .npy file")? {
         [1, _, a, b, rest @ ..] => (usize::from(u16::from_le_bytes([*a, *b])), rest),

@@ -3,8 +3,10 @@
 use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ops::ControlFlow::{self, Break, Continue};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context as _, Result, bail, ensure};
+use rayon::prelude::*;
 
 use super::finish::weights::{self, Storage};
 use super::finish::{guard, portable, value_info};
@@ -18,8 +20,27 @@ use crate::report::{Journal, Reason, ReasonKind, Report};
 use crate::rewrite::{self, Context};
 use crate::target::{FUSES_HARD_SWISH, Machine, TARGET_KEY};
 
+/// Weights are almost always finite, so the passes take that for granted while other cores check. If one is not, the
+/// work is done again.
 pub fn optimize(model: &mut Model, options: &Options) -> Result<Report> {
     check(options)?;
+    let (weights, are_finite) = (model.unchecked.clone(), AtomicBool::new(true));
+    let (original, report) = rayon::in_place_scope(|scope| {
+        scope.spawn(|_| {
+            weights
+                .par_iter()
+                .filter(|weight| !weight.confirm_finite())
+                .for_each(|_| are_finite.store(false, Ordering::Relaxed))
+        });
+        ((!weights.is_empty()).then(|| model.clone()), optimize_once(model, options))
+    });
+    let Some(original) = original.filter(|_| !are_finite.into_inner()) else { return report };
+    *model = original;
+    ops::infer_model(model);
+    optimize_once(model, options)
+}
+
+fn optimize_once(model: &mut Model, options: &Options) -> Result<Report> {
     let (target, journal, operators_before) = (options.target.resolved(), Journal::default(), operators(model));
     match reason_to_leave(model, options, target)? {
         Some(note) => journal.record(|entries| entries.notes.push(note)),
@@ -37,7 +58,12 @@ pub fn optimize(model: &mut Model, options: &Options) -> Result<Report> {
         blocked_convolutions: entries.blocked_convolutions,
         plain_convolutions: count(ReasonKind::PlainConvolution),
         reorders: count(ReasonKind::Reorder),
-        rewrites: entries.rewrites.into_iter().filter(|pass| pass.1 > 0).map(|(pass, count)| (pass.to_owned(), count)).collect(),
+        rewrites: entries
+            .rewrites
+            .into_iter()
+            .filter(|pass| pass.1 > 0)
+            .map(|(pass, count)| (pass.to_owned(), count))
+            .collect(),
         reasons: entries.reasons,
         weight_rounding: entries.weight_rounding,
         notes: entries.notes,
@@ -46,11 +72,16 @@ pub fn optimize(model: &mut Model, options: &Options) -> Result<Report> {
 
 fn check(options: &Options) -> Result<()> {
     let passes = table::passes();
-    if let Some(unknown) = options.skip.iter().chain(&options.stop_after).find(|name| passes.iter().all(|pass| pass.name != *name)) {
+    if let Some(unknown) =
+        options.skip.iter().chain(&options.stop_after).find(|name| passes.iter().all(|pass| pass.name != *name))
+    {
         bail!("there is no pass {unknown:?}; `nchwc-opt passes` lists them");
     }
-    ensure!(options.cores > 0, "--cores must be at least 1");
-    ensure!(options.source_target.is_none_or(|source| source.block().is_some()), "--source-target must be avx2 or avx512");
+    ensure!((1..=4096).contains(&options.cores), "--cores must be between 1 and 4096");
+    ensure!(
+        options.source_target.is_none_or(|source| source.block().is_some()),
+        "--source-target must be avx2 or avx512"
+    );
     Ok(())
 }
 
@@ -68,12 +99,22 @@ fn is_blocked(model: &Model) -> bool {
 
 fn reason_to_leave(model: &Model, options: &Options, target: Target) -> Result<Option<String>> {
     let opset = model.opset();
-    ensure!(!(1..*OPSETS.start()).contains(&opset), "its opset {opset} is older than {}; upgrade it with onnx.version_converter", OPSETS.start());
+    ensure!(
+        !(1..*OPSETS.start()).contains(&opset),
+        "its opset {opset} is older than {}; upgrade it with onnx.version_converter",
+        OPSETS.start()
+    );
     let has_requests = interface::is_changed_by(options);
     let reason = match () {
-        () if !OPSETS.contains(&opset) => format!("its opset is not one of {} to {}, which this release knows", OPSETS.start(), OPSETS.end()),
+        () if !OPSETS.contains(&opset) => {
+            format!("its opset is not one of {} to {}, which this release knows", OPSETS.start(), OPSETS.end())
+        }
         () if !model.training.is_empty() => "it has training graphs, which refer to its values by name".to_owned(),
-        () if Target::recorded(model) == Some(target) && is_blocked(model) && !has_requests && options.weights == Weights::Auto => {
+        () if Target::recorded(model) == Some(target)
+            && is_blocked(model)
+            && !has_requests
+            && options.weights == Weights::Auto =>
+        {
             format!("it is blocked for {target} already")
         }
         () => return Ok(None),
@@ -88,7 +129,8 @@ fn context<'a>(options: &'a Options, block: Option<usize>, journal: &'a Journal)
 }
 
 fn rewrite(model: &mut Model, options: &Options, target: Target, journal: &Journal) -> Result<()> {
-    let blocks: Vec<usize> = if target == Target::Portable { vec![8, 16] } else { target.block().into_iter().collect() };
+    let blocks: Vec<usize> =
+        if target == Target::Portable { vec![8, 16] } else { target.block().into_iter().collect() };
     let context = context(options, blocks.first().copied(), journal);
     let storage = match options.weights {
         Weights::F16 => Some(Storage::RoundedHalves),
@@ -112,7 +154,9 @@ fn rewrite(model: &mut Model, options: &Options, target: Target, journal: &Journ
         let fallback = to_beat.map(|time| (time, model.clone(), journal.clone()));
         model.block = Some(block);
         _ = run(model, &context, table::BLOCKED)?;
-        if let Some((_, standard, earlier)) = fallback.filter(|fallback| context.machine.graph(model).nanoseconds() > fallback.0) {
+        if let Some((_, standard, earlier)) =
+            fallback.filter(|fallback| context.machine.graph(model).nanoseconds() > fallback.0)
+        {
             *model = standard;
             journal.record(|entries| *entries = earlier.into_entries());
             leave_to_runtime(model, &context);
@@ -151,7 +195,8 @@ fn run(model: &mut Model, context: &Context, stages: &[Stage]) -> Result<Control
         if !rules.is_empty() {
             rewrite::run(model, context, &rules);
         }
-        if after(model, options, &stage.iter().copied().flatten().map(|pass| pass.name).collect::<Vec<_>>()).is_break() {
+        if after(model, options, &stage.iter().copied().flatten().map(|pass| pass.name).collect::<Vec<_>>()).is_break()
+        {
             return Ok(Break(()));
         }
     }
@@ -210,14 +255,24 @@ fn time_to_beat(model: &Model, context: &Context) -> Option<f64> {
     // A smaller difference is within the error of the cost model.
     const MARGIN: f64 = 1.04;
     let is_at_risk = context.options.cost_model && context.machine.runtime < FUSES_HARD_SWISH;
-    let has_hard_swish = || model.nodes_of(GraphId::MAIN).filter_map(|node| Activation::parse(model.view(node))).any(|found| found == Activation::HardSwish || found.is_hard_swish_gate());
+    let has_hard_swish = || {
+        model
+            .nodes_of(GraphId::MAIN)
+            .filter_map(|node| Activation::parse(model.view(node)))
+            .any(|found| found == Activation::HardSwish || found.is_hard_swish_gate())
+    };
     (is_at_risk && has_hard_swish()).then(|| context.machine.unassisted(model).nanoseconds() * MARGIN)
 }
 
 fn leave_to_runtime(model: &Model, context: &Context) {
-    let cause = format!("ONNX Runtime {FUSES_HARD_SWISH} and later run this model faster when they block it themselves, by fusing its HardSwish");
+    let cause = format!(
+        "ONNX Runtime {FUSES_HARD_SWISH} and later run this model faster when they block it themselves, by fusing its HardSwish"
+    );
     let remedy = format!("pass --min-ort {FUSES_HARD_SWISH}, or --cores 1 if it will run on one core");
-    let convolutions = model.nodes_under(GraphId::MAIN).map(|node| model.view(node)).filter(|node| matches!(node.op, Op::Conv | Op::ConvTranspose));
+    let convolutions = model
+        .nodes_under(GraphId::MAIN)
+        .map(|node| model.view(node))
+        .filter(|node| matches!(node.op, Op::Conv | Op::ConvTranspose));
     context.journal.record(|entries| {
         entries.reasons.extend(convolutions.map(|node| Reason {
             kind: ReasonKind::PlainConvolution,
@@ -231,10 +286,22 @@ fn leave_to_runtime(model: &Model, context: &Context) {
 }
 
 fn suggest_freezing(model: &Model, journal: &Journal) {
-    let has_default = |node: NodeId| model[node].present_inputs().skip(1).any(|input| matches!(model[input].source, Source::Default(GraphId::MAIN, _)));
-    let count = model.nodes_under(GraphId::MAIN).filter(|&node| matches!(model[node].op, Op::Conv | Op::ConvTranspose | Op::BatchNormalization) && has_default(node)).count();
+    let has_default = |node: NodeId| {
+        model[node]
+            .present_inputs()
+            .skip(1)
+            .any(|input| matches!(model[input].source, Source::Default(GraphId::MAIN, _)))
+    };
+    let count = model
+        .nodes_under(GraphId::MAIN)
+        .filter(|&node| {
+            matches!(model[node].op, Op::Conv | Op::ConvTranspose | Op::BatchNormalization) && has_default(node)
+        })
+        .count();
     if count > 0 {
-        let note = format!("callers may override the weights of {count} layers; if none does, --freeze-initializers lets them be optimized");
+        let note = format!(
+            "callers may override the weights of {count} layers; if none does, --freeze-initializers lets them be optimized"
+        );
         journal.record(|entries| entries.notes.push(note));
     }
 }

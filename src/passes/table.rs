@@ -45,13 +45,8 @@ pub const STANDARD: &[Stage] = &[
 ];
 
 /// These run for each block size.
-pub const BLOCKED: &[Stage] = &[
-    &[LAYOUT, DUPLICATES, FUSE, LOW_RESOLUTION],
-    &[GATES],
-    &[KERNELS],
-    &[WINOGRAD, FUSE, VIEWS],
-    &[DUPLICATES],
-];
+pub const BLOCKED: &[Stage] =
+    &[&[LAYOUT, DUPLICATES, FUSE, LOW_RESOLUTION], &[GATES], &[KERNELS], &[WINOGRAD, FUSE, VIEWS], &[DUPLICATES]];
 
 #[rustfmt::skip]
 mod groups {

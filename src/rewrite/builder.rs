@@ -86,7 +86,14 @@ impl<'m> Builder<'m> {
     }
 
     /// Adds a node with `count` outputs. It takes the anchor's name and doc string if it `succeeds` the anchor.
-    pub fn node(&mut self, op: Op, inputs: &[Option<ValueId>], attributes: Vec<Attribute>, count: usize, succeeds: bool) -> Vec<ValueId> {
+    pub fn node(
+        &mut self,
+        op: Op,
+        inputs: &[Option<ValueId>],
+        attributes: Vec<Attribute>,
+        count: usize,
+        succeeds: bool,
+    ) -> Vec<ValueId> {
         let present = inputs.iter().rposition(Option::is_some).map_or(0, |last| last + 1);
         let (anchor, id) = (self.anchor, NodeId::new(self.model().node_limit() + self.patch.nodes.len()));
         let mut node = Node {
@@ -100,7 +107,8 @@ impl<'m> Builder<'m> {
             extra: if succeeds { anchor.extra.clone() } else { Extra::new() },
         };
         let facts = ops::infer(NodeView { id, node: &node, scope: self.scope() });
-        let outputs: Vec<ValueId> = facts.into_iter().map(|facts| self.add_value(node.op.name(), Source::Node(id), facts)).collect();
+        let outputs: Vec<ValueId> =
+            facts.into_iter().map(|facts| self.add_value(node.op.name(), Source::Node(id), facts)).collect();
         node.outputs = outputs.iter().copied().map(Some).collect();
         if !succeeds {
             node.name = Arc::clone(&self.value(outputs[0]).name);
@@ -125,7 +133,8 @@ impl<'m> Builder<'m> {
     /// [`copy`](Self::copy) with other attributes, giving every output up to the last one present.
     pub fn copy_with(&mut self, inputs: &[ValueId], attributes: Vec<Attribute>) -> Vec<ValueId> {
         let anchor = self.anchor;
-        let inputs: Vec<_> = inputs.iter().copied().map(Some).chain(anchor.inputs.iter().copied().skip(inputs.len())).collect();
+        let inputs: Vec<_> =
+            inputs.iter().copied().map(Some).chain(anchor.inputs.iter().copied().skip(inputs.len())).collect();
         let count = anchor.outputs.iter().rposition(Option::is_some).map_or(1, |last| last + 1);
         self.node(anchor.op.clone(), &inputs, attributes, count, true)
     }

@@ -37,7 +37,10 @@ impl Context<'_> {
     /// The sum of the costs of `nodes`, with convolutions in their best form.
     pub fn cost<'m>(&self, nodes: impl IntoIterator<Item = NodeView<'m>>) -> Work {
         let as_conv = |node: NodeView| ConvShape::of(&Conv::parse(node.of(Op::Conv)?)?, node.shape(0)?);
-        nodes.into_iter().map(|node| as_conv(node).map_or_else(|| self.machine.node(node), |shape| self.machine.best_conv(&shape))).sum()
+        nodes
+            .into_iter()
+            .map(|node| as_conv(node).map_or_else(|| self.machine.node(node), |shape| self.machine.best_conv(&shape)))
+            .sum()
     }
 }
 
@@ -49,7 +52,10 @@ pub fn is_quantized(node: NodeView) -> bool {
     match node.op {
         Op::QuantizeLinear | Op::DequantizeLinear => true,
         Op::Constant => false,
-        _ => node.present_inputs().any(is_dequantized) || node.result().is_some_and(|result| result.is_used() && result.uses().all(quantizes)),
+        _ => {
+            node.present_inputs().any(is_dequantized)
+                || node.result().is_some_and(|result| result.is_used() && result.uses().all(quantizes))
+        }
     }
 }
 

@@ -26,7 +26,13 @@ impl Builder<'_> {
 
     pub fn conv(&mut self, conv: &Conv) -> ValueId {
         let succeeds = matches!(self.anchor().op, Op::Conv | Op::ConvTranspose | Op::FusedConv | Op::BlockedConv);
-        self.node(conv.op.clone(), &[Some(conv.input), Some(conv.weight), conv.bias, conv.sum], conv.attributes(), 1, succeeds)[0]
+        self.node(
+            conv.op.clone(),
+            &[Some(conv.input), Some(conv.weight), conv.bias, conv.sum],
+            conv.attributes(),
+            1,
+            succeeds,
+        )[0]
     }
 
     /// `conv` with new constants.
@@ -64,7 +70,11 @@ impl Builder<'_> {
         let shape = self.shape(affine.input)?;
         let mut operand = |values: &[f64]| match values {
             [first, rest @ ..] if rest.iter().all(|value| value == first) => self.scalar(*first),
-            _ => self.floats("factors", (1..shape.len()).map(|axis| if axis == 1 { values.len() } else { 1 }).collect(), values.iter().copied()),
+            _ => self.floats(
+                "factors",
+                (1..shape.len()).map(|axis| if axis == 1 { values.len() } else { 1 }).collect(),
+                values.iter().copied(),
+            ),
         };
         let (op, operand) = match (affine.is_scaled(), affine.is_shifted()) {
             (false, false) => return Some(affine.input),
@@ -72,7 +82,8 @@ impl Builder<'_> {
             (false, true) => (Op::Add, operand(affine.shifts())),
             (true, true) => {
                 let channels = shape.get(1)?.size().filter(|&channels| channels <= 1 << 20)?;
-                let mut list = |role, value: &dyn Fn(usize) -> f64| self.floats(role, vec![channels], (0..channels).map(value));
+                let mut list =
+                    |role, value: &dyn Fn(usize) -> f64| self.floats(role, vec![channels], (0..channels).map(value));
                 let (scale, shift) = (list("scale", &|at| affine.scale(at)), list("shift", &|at| affine.shift(at)));
                 // The variance and epsilon add up to exactly 1.
                 let (mean, variance) = (list("mean", &|_| 0.0), list("variance", &|_| 0.5));
@@ -102,15 +113,25 @@ impl Builder<'_> {
         let mut attributes = vec![Attribute::new("mode", if resize.linear.is_some() { "linear" } else { "nearest" })];
         let mut inputs = vec![input];
         if self.opset() >= 11 {
-            attributes.extend([Attribute::new("coordinate_transformation_mode", coordinates), Attribute::new("nearest_mode", "floor")]);
+            attributes.extend([
+                Attribute::new("coordinate_transformation_mode", coordinates),
+                Attribute::new("nearest_mode", "floor"),
+            ]);
             inputs.push(self.floats("region", vec![0], []));
         } else if coordinates != "asymmetric" {
             return None;
         }
         if self.opset() >= 9 {
-            inputs.push(self.floats("scales", vec![resize.factors.len()], resize.factors.iter().map(|&factor| factor as f64)));
+            inputs.push(self.floats(
+                "scales",
+                vec![resize.factors.len()],
+                resize.factors.iter().map(|&factor| factor as f64),
+            ));
         } else {
-            attributes.push(Attribute::new("scales", Attr::Floats(resize.factors.iter().map(|&factor| factor as f32).collect())));
+            attributes.push(Attribute::new(
+                "scales",
+                Attr::Floats(resize.factors.iter().map(|&factor| factor as f32).collect()),
+            ));
         }
         Some(self.op_with(if self.opset() >= 10 { Op::Resize } else { Op::Upsample }, &inputs, attributes))
     }
@@ -120,7 +141,11 @@ impl Builder<'_> {
     }
 
     pub fn transpose(&mut self, input: ValueId, perm: &[usize]) -> ValueId {
-        if ops::is_identity(perm) { input } else { self.op_with(Op::Transpose, &[input], vec![Attribute::new("perm", perm)]) }
+        if ops::is_identity(perm) {
+            input
+        } else {
+            self.op_with(Op::Transpose, &[input], vec![Attribute::new("perm", perm)])
+        }
     }
 
     pub fn concat(&mut self, inputs: &[ValueId], axis: usize) -> ValueId {
@@ -139,7 +164,14 @@ impl Builder<'_> {
     }
 
     /// An operator whose `axes` became an input at opset `since`.
-    fn with_axes(&mut self, op: Op, input: ValueId, axes: &[usize], since: i64, mut attributes: Vec<Attribute>) -> ValueId {
+    fn with_axes(
+        &mut self,
+        op: Op,
+        input: ValueId,
+        axes: &[usize],
+        since: i64,
+        mut attributes: Vec<Attribute>,
+    ) -> ValueId {
         if self.opset() < since {
             attributes.push(Attribute::new("axes", axes));
             return self.op_with(op, &[input], attributes);
@@ -168,7 +200,8 @@ impl Builder<'_> {
         let (axes, steps): (Vec<i64>, Vec<i64>) = slices.iter().map(|slice| (slice.axis as i64, slice.step)).unzip();
         let is_stepped = steps.iter().any(|&step| step != 1);
         if self.opset() < 10 {
-            let attributes = [("starts", starts), ("ends", ends), ("axes", axes)].map(|(name, list)| Attribute::new(name, &list[..]));
+            let attributes = [("starts", starts), ("ends", ends), ("axes", axes)]
+                .map(|(name, list)| Attribute::new(name, &list[..]));
             return (!is_stepped).then(|| self.op_with(Op::Slice, &[input], attributes.into()));
         }
         let mut inputs = vec![input];
@@ -180,7 +213,8 @@ impl Builder<'_> {
     pub fn pad(&mut self, input: ValueId, pad: &Pad) -> Option<ValueId> {
         let pads: Vec<i64> = pad.pads.iter().map(|pad| pad.0).chain(pad.pads.iter().map(|pad| pad.1)).collect();
         let value = Some(pad.value?).filter(|&value| value != 0.0);
-        let mut attributes: Vec<_> = (pad.mode != "constant").then(|| Attribute::new("mode", pad.mode.as_str())).into_iter().collect();
+        let mut attributes: Vec<_> =
+            (pad.mode != "constant").then(|| Attribute::new("mode", pad.mode.as_str())).into_iter().collect();
         let mut inputs = vec![input];
         if self.opset() < 11 {
             attributes.push(Attribute::new("pads", &pads[..]));

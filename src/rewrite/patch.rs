@@ -37,7 +37,9 @@ impl Patch {
             if new.index() >= first_new {
                 inherit(model, old, new);
             }
-            touched.extend(model[old].uses().filter_map(|used| if let Use::Node(node, _) = used { Some(node) } else { None }));
+            touched.extend(
+                model[old].uses().filter_map(|used| if let Use::Node(node, _) = used { Some(node) } else { None }),
+            );
             model.replace_uses(old, new);
             successors.insert(old, new);
             loose.push(old);

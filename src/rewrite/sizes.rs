@@ -31,10 +31,14 @@ impl Builder<'_> {
             let dynamic = self.shape(source)?.into_iter().enumerate().filter(|(_, dim)| dim.known().is_none());
             candidates.extend(dynamic.filter_map(|(axis, dim)| {
                 let product = size.div_exact(&dim).map(|rest| (Op::Mul, rest));
-                product.or_else(|| Some((Op::Add, size - &dim)).filter(|sum| sum.1.known().is_some())).map(|(op, rest)| (source, axis, op, rest))
+                product
+                    .or_else(|| Some((Op::Add, size - &dim)).filter(|sum| sum.1.known().is_some()))
+                    .map(|(op, rest)| (source, axis, op, rest))
             }));
         }
-        let (source, axis, op, rest) = candidates.into_iter().min_by_key(|(.., op, rest)| (rest.known().is_none(), *op != Op::Mul || !rest.is_one()))?;
+        let (source, axis, op, rest) = candidates
+            .into_iter()
+            .min_by_key(|(.., op, rest)| (rest.known().is_none(), *op != Op::Mul || !rest.is_one()))?;
         let shape = self.op(Op::Shape, &[source]);
         let factor = self.gather(shape, 0, &[axis as i64]);
         if op == Op::Mul && rest.is_one() {
@@ -86,10 +90,16 @@ impl Builder<'_> {
         let ends: Vec<Dim> = axes.iter().map(end).collect();
         let cropped = match ends.iter().map(Dim::known).collect::<Option<Vec<_>>>() {
             _ if axes.is_empty() => return Some(input),
-            Some(ends) => self.slice(input, &axes.iter().zip(ends).map(|(&axis, end)| Slice::new(axis, starts[axis], end)).collect::<Vec<_>>())?,
+            Some(ends) => self.slice(
+                input,
+                &axes.iter().zip(ends).map(|(&axis, end)| Slice::new(axis, starts[axis], end)).collect::<Vec<_>>(),
+            )?,
             None if self.opset() < 10 => return None,
             None => {
-                let (starts, ends) = (self.ints(&axes.iter().map(|&axis| starts[axis]).collect::<Vec<_>>()), self.sizes(&ends, sources)?);
+                let (starts, ends) = (
+                    self.ints(&axes.iter().map(|&axis| starts[axis]).collect::<Vec<_>>()),
+                    self.sizes(&ends, sources)?,
+                );
                 let axes = self.ints(&axes.iter().map(|&axis| axis as i64).collect::<Vec<_>>());
                 self.op(Op::Slice, &[input, starts, ends, axes])
             }

@@ -8,6 +8,7 @@ use npyz::{Endianness, NpyHeader, Order, TypeChar};
 
 use super::Tensors;
 use crate::files;
+use crate::pack::npy::screen_header;
 use crate::tensor::{DType, Tensor};
 
 /// The most bytes that the arrays of one archive may unpack to.
@@ -28,18 +29,20 @@ pub fn read(path: &Path) -> Result<Tensors> {
 }
 
 fn array(mut file: impl Read) -> Result<Tensor> {
-    let header = NpyHeader::from_reader(&mut file)?;
+    let mut contents = Vec::new();
+    file.read_to_end(&mut contents)?;
+    screen_header(&contents)?;
+    let mut bytes = &contents[..];
+    let header = NpyHeader::from_reader(&mut bytes)?;
     let dtype =
         element_type(&header.dtype()).with_context(|| format!("type {} is not supported", header.dtype().descr()))?;
     if header.order() == Order::Fortran {
         bail!("it is in Fortran order; save it through numpy.ascontiguousarray");
     }
-    let mut bytes = Vec::new();
-    file.read_to_end(&mut bytes)?;
     let dims: Vec<usize> = header.shape().iter().map(|&size| size as usize).collect();
     let len = dtype.size().and_then(|size| dims.iter().try_fold(size, |len, &dim| len.checked_mul(dim)));
     ensure!(len == Some(bytes.len()), "{} bytes do not fit {dtype}{dims:?}", bytes.len());
-    Ok(Tensor::from_bytes(dtype, dims, bytes.into()))
+    Ok(Tensor::from_bytes(dtype, dims, bytes.to_vec().into()))
 }
 
 fn element_type(dtype: &npyz::DType) -> Option<DType> {

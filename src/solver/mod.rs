@@ -59,7 +59,8 @@ impl Problem {
     /// On a tie, nodes stay. The source's side of the cut is the switched one.
     pub fn solve(&self, model: &Model, conversion: impl Fn(ValueId) -> f64) -> Solution {
         let mut network = Network::default();
-        let (mut writers, mut readers, mut values) = (FxHashMap::default(), FxHashMap::<_, Vec<_>>::default(), Vec::new());
+        let (mut writers, mut readers, mut values) =
+            (FxHashMap::default(), FxHashMap::<_, Vec<_>>::default(), Vec::new());
         let mut vertices = Vec::new();
         for choice in &self.choices {
             let vertex = network.vertex();
@@ -74,7 +75,8 @@ impl Problem {
         values.sort_unstable();
         values.dedup();
         for value in values {
-            let (writer, readers) = (writers.get(&value).copied().unwrap_or(SINK), readers.remove(&value).unwrap_or_default());
+            let (writer, readers) =
+                (writers.get(&value).copied().unwrap_or(SINK), readers.remove(&value).unwrap_or_default());
             let cost = capacity(conversion(value));
             // Converting in: the writer stays and some reader switches.
             let any_switched = network.vertex();
@@ -90,7 +92,11 @@ impl Problem {
             }
         }
         let is_switched = network.cut();
-        let switched = || self.choices.iter().zip(&vertices).filter(|(_, vertex)| is_switched[**vertex]).map(|pair| pair.0);
-        Solution { switched: switched().map(|choice| choice.node).collect(), written: switched().flat_map(|choice| choice.writes.clone()).collect() }
+        let switched =
+            || self.choices.iter().zip(&vertices).filter(|(_, vertex)| is_switched[**vertex]).map(|pair| pair.0);
+        Solution {
+            switched: switched().map(|choice| choice.node).collect(),
+            written: switched().flat_map(|choice| choice.writes.clone()).collect(),
+        }
     }
 }

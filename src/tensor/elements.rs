@@ -16,12 +16,21 @@ impl Tensor {
 
     /// Rounds `values` to the floating-point type `dtype`.
     pub fn from_floats(dtype: DType, dims: Vec<usize>, values: impl IntoIterator<Item = f64>) -> Self {
-        let values = values.into_iter();
-        let bytes: Vec<u8> = match dtype {
+        fn encode<const N: usize>(
+            values: impl IntoIterator<Item = f64>,
+            len: usize,
+            item: impl Fn(f64) -> [u8; N],
+        ) -> Vec<u8> {
+            let mut items = Vec::with_capacity(len);
+            values.into_iter().for_each(|value| items.push(item(value)));
+            items.into_flattened()
+        }
+        let len = dims.iter().product();
+        let bytes = match dtype {
             // The runtime computes float16 in float32.
-            DType::F16 => values.flat_map(|value| f16::from_f32(value as f32).to_le_bytes()).collect(),
-            DType::F32 => values.flat_map(|value| (value as f32).to_le_bytes()).collect(),
-            _ => values.flat_map(f64::to_le_bytes).collect(),
+            DType::F16 => encode(values, len, |value| f16::from_f32(value as f32).to_le_bytes()),
+            DType::F32 => encode(values, len, |value| (value as f32).to_le_bytes()),
+            _ => encode(values, len, f64::to_le_bytes),
         };
         Self::from_bytes(dtype, dims, bytes.into())
     }

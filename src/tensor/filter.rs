@@ -2,7 +2,9 @@
 
 use std::sync::{Arc, OnceLock};
 
-use super::{Blocking, DType, HOLE, Matrix, Packer, Recipe, Tensor};
+use multiversion::multiversion;
+
+use super::{Blocking, DType, HOLE, Matrix, Packer, Recipe, Tensor, scratch};
 
 /// For each physical lane, the logical channel that it holds. A hole holds none.
 pub type Lanes = Arc<[Option<u32>]>;
@@ -50,17 +52,22 @@ impl BlockedFilter {
             let inputs = self.inputs.iter().map(|lane| lane.map_or(HOLE, |input| input as isize * taps as isize));
             Packer::new(vec![outputs, inputs.collect(), (0..taps as isize).collect()], &self.kind.blocking(self.block))
         });
-        let mut rows = vec![0.0; self.block * row_len];
-        let blocks = self.outputs.chunks(self.block).skip(start / self.grain());
-        for (lanes, out) in blocks.zip(out.chunks_mut(self.grain())) {
-            for (lane, row) in lanes.iter().zip(rows.chunks_mut(row_len)) {
-                match lane {
-                    Some(output) => self.source.read_f32(*output as usize * row_len, row),
-                    None => row.fill(0.0),
+        scratch::with(self.block * row_len * size_of::<f32>(), |rows| {
+            let rows: &mut [f32] = bytemuck::cast_slice_mut(rows);
+            let blocks = self.outputs.chunks(self.block).skip(start / self.grain());
+            for (lanes, out) in blocks.zip(out.chunks_mut(self.grain())) {
+                let mut rest = &mut *rows;
+                for run in lanes.chunk_by(|a, b| a.map(|channel| channel + 1) == *b) {
+                    let (own, later) = rest.split_at_mut(run.len() * row_len);
+                    match run[0] {
+                        Some(output) => self.source.read_f32(output as usize * row_len, own),
+                        None => own.fill(0.0),
+                    }
+                    rest = later;
                 }
+                packer.fill(rows, 0, out, |weight| weight);
             }
-            packer.fill(&rows, 0, out, |weight| weight);
-        }
+        });
     }
 }
 
@@ -81,17 +88,44 @@ impl MixedFilter {
     pub(super) fn fill(&self, base: &[f32], start: usize, out: &mut [f32]) {
         let kernel_len = self.mixes[0].columns() * self.tap_len;
         let kernels = base.len() / kernel_len;
-        let mut sums = vec![0.0_f64; self.tap_len];
-        for (index, out) in (start / self.grain()..).zip(out.chunks_mut(self.grain())) {
-            let (mix, kernel) = (&self.mixes[index / kernels], &base[index % kernels * kernel_len..][..kernel_len]);
-            for (row, out) in out.chunks_mut(self.tap_len).enumerate() {
-                sums.fill(0.0);
-                for (&factor, tap) in mix.row(row).iter().zip(kernel.chunks(self.tap_len)) {
-                    if factor != 0.0 {
-                        sums.iter_mut().zip(tap).for_each(|(sum, &weight)| *sum += factor * f64::from(weight));
+        let (mut index, mut rest) = (start / self.grain(), out);
+        while !rest.is_empty() {
+            let count = (kernels - index % kernels).min(rest.len() / self.grain());
+            let (out, later) = rest.split_at_mut(count * self.grain());
+            let mix = &self.mixes[index / kernels];
+            let terms = |row: usize| {
+                (0..).step_by(self.tap_len).zip(mix.row(row).iter().copied()).filter(|term| term.1 != 0.0).collect()
+            };
+            let rows: Vec<Vec<(usize, f64)>> = (0..mix.rows()).map(terms).collect();
+            let combine = if self.tap_len.is_multiple_of(32) { combine::<32> } else { combine::<8> };
+            combine(&base[index % kernels * kernel_len..], kernel_len, &rows, self.tap_len, out);
+            (index, rest) = (index + count, later);
+        }
+    }
+}
+
+/// For each kernel in turn, writes one tap for each of `rows`: a sum of the taps at some offsets, times factors. No
+/// instruction set fuses or reorders these operations, so all give the same bits.
+#[multiversion(targets("x86_64+avx2"))]
+fn combine<const LANES: usize>(
+    kernels: &[f32],
+    kernel_len: usize,
+    rows: &[Vec<(usize, f64)>],
+    tap_len: usize,
+    out: &mut [f32],
+) {
+    for (kernel, out) in kernels.chunks(kernel_len).zip(out.chunks_mut(rows.len() * tap_len)) {
+        for (terms, out) in rows.iter().zip(out.chunks_mut(tap_len)) {
+            for (at, out) in (0..).step_by(LANES).zip(out.as_chunks_mut::<LANES>().0) {
+                let mut sums = [0.0; LANES];
+                for &(offset, factor) in terms {
+                    for (sum, &weight) in sums.iter_mut().zip(&kernel[offset + at..][..LANES]) {
+                        *sum += factor * f64::from(weight);
                     }
                 }
-                out.iter_mut().zip(&sums).for_each(|(out, &sum)| *out = sum as f32);
+                for (out, sum) in out.iter_mut().zip(sums) {
+                    *out = sum as f32;
+                }
             }
         }
     }

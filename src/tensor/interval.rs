@@ -5,6 +5,9 @@ use rayon::prelude::*;
 
 use super::DType;
 
+/// The bytes that one thread scans at a time.
+const CHUNK: usize = 1 << 20;
+
 /// Every element is finite and lies in `low..=high`. An infinite bound means only that none is known.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Interval {
@@ -26,11 +29,15 @@ impl Interval {
 
     /// The smallest interval around `points`.
     pub fn around(points: impl IntoIterator<Item = f64>) -> Self {
-        points.into_iter().map(|point| Self::new(point, point)).reduce(Self::union).unwrap_or(Self::ZERO)
+        let (low, high) = points
+            .into_iter()
+            .fold((f64::INFINITY, f64::NEG_INFINITY), |(low, high), point| (low.min(point), high.max(point)));
+        if low <= high { Self::new(low, high) } else { Self::ZERO }
     }
 
     pub fn union(self, other: Self) -> Self {
-        Self::new(self.low.min(other.low), self.high.max(other.high)).amplified_if(self.is_amplified || other.is_amplified)
+        Self::new(self.low.min(other.low), self.high.max(other.high))
+            .amplified_if(self.is_amplified || other.is_amplified)
     }
 
     pub fn amplified_if(self, condition: bool) -> Self {
@@ -40,14 +47,25 @@ impl Interval {
 
 /// Whether `bytes` hold no NaN or infinity. This reads every large weight, so it only tests exponent bits.
 pub(super) fn all_finite(dtype: DType, bytes: &[u8]) -> bool {
-    bytes.par_chunks(1 << 20).all(|chunk| match dtype {
+    let is_finite = |chunk: &[u8]| match dtype {
         DType::F16 => every(chunk, |item| f16::from_le_bytes(item).is_finite()),
         DType::F32 => every(chunk, |item| u32::from_le_bytes(item) & 0x7f80_0000 != 0x7f80_0000),
         _ => every(chunk, |item| f64::from_le_bytes(item).is_finite()),
-    })
+    };
+    if bytes.len() <= CHUNK { is_finite(bytes) } else { bytes.par_chunks(CHUNK).all(is_finite) }
+}
+
+/// The bounds of finite float32 data. Compared as integers in the same order, the loop vectorizes.
+#[multiversion::multiversion(targets("x86_64+avx2"))]
+pub(super) fn bounds(bytes: &[u8]) -> Interval {
+    let flip = |bits: i32| bits ^ (bits >> 31 & i32::MAX);
+    let keys = bytes.as_chunks().0.iter().map(|&item| flip(i32::from_le_bytes(item)));
+    let (low, high) = keys.fold((i32::MAX, i32::MIN), |(low, high), key| (low.min(key), high.max(key)));
+    Interval::around([low, high].map(|key| f32::from_bits(flip(key) as u32).into()))
 }
 
 /// Like `all`, without the early exit that keeps a loop from vectorizing.
-fn every<const N: usize>(bytes: &[u8], test: impl Fn([u8; N]) -> bool) -> bool {
+#[multiversion::multiversion(targets("x86_64+avx2"))]
+fn every<const N: usize, F: Fn([u8; N]) -> bool>(bytes: &[u8], test: F) -> bool {
     bytes.as_chunks().0.iter().fold(0_u32, |failed, &item| failed | u32::from(!test(item))) == 0
 }

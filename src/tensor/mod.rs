@@ -7,8 +7,12 @@ mod interval;
 mod matrix;
 mod pack;
 mod recipe;
+mod rope;
+mod scratch;
 
 use std::fmt;
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
@@ -20,14 +24,15 @@ pub use interval::Interval;
 pub use matrix::Matrix;
 pub use pack::{Blocking, HOLE, Packer};
 pub use recipe::Recipe;
+pub use rope::Rope;
 
 #[cfg(target_endian = "big")]
 compile_error!("tensors are viewed in place, which needs a little-endian host");
 
 /// Tensors up to this many elements are small enough to inspect element by element at no real cost.
 pub const SMALL: usize = 4096;
-/// Recipes are evaluated in pieces of about this many elements, which stay in a core's cache.
-const PIECE: usize = 1 << 16;
+/// Recipes are evaluated in pieces of about this many elements, which stay in the cache until they are written.
+const PIECE: usize = 1 << 18;
 
 /// An immutable tensor. Clones and reshapes share the data.
 #[derive(Clone)]
@@ -42,6 +47,7 @@ pub struct Tensor {
 struct Data {
     storage: Storage,
     range: OnceLock<Option<Interval>>,
+    is_presumed_finite: AtomicBool,
 }
 
 enum Storage {
@@ -54,7 +60,12 @@ enum Storage {
 
 impl Tensor {
     fn new(dtype: DType, dims: Vec<usize>, storage: Storage) -> Self {
-        Self { dtype, dims, data: Arc::new(Data { storage, range: OnceLock::new() }), extra: Bytes::new() }
+        Self {
+            dtype,
+            dims,
+            data: Arc::new(Data { storage, range: OnceLock::new(), is_presumed_finite: false.into() }),
+            extra: Bytes::new(),
+        }
     }
 
     pub fn from_bytes(dtype: DType, dims: Vec<usize>, bytes: Bytes) -> Self {
@@ -131,7 +142,11 @@ impl Tensor {
 
     /// The same tensor, held as bytes.
     pub fn evaluated(&self) -> Self {
-        if self.recipe().is_some() { Self::from_bytes(self.dtype, self.dims.clone(), self.bytes()) } else { self.clone() }
+        if self.recipe().is_some() {
+            Self::from_bytes(self.dtype, self.dims.clone(), self.bytes())
+        } else {
+            self.clone()
+        }
     }
 
     /// All the data. A recipe is evaluated anew on each call.
@@ -157,27 +172,24 @@ impl Tensor {
     }
 
     fn piece_len(&self) -> usize {
-        self.recipe().map_or(PIECE * 16, |recipe| PIECE.next_multiple_of(recipe.grain()))
+        self.recipe().map_or(PIECE * 4, |recipe| PIECE.next_multiple_of(recipe.grain()))
     }
 
     /// Hands `sink` the data piece by piece, in parallel, with each piece's offset in bytes. `base` holds the bytes
     /// of [`base`](Self::base).
     pub fn stream<E: Send>(&self, base: &[u8], sink: impl Fn(usize, &[u8]) -> Result<(), E> + Sync) -> Result<(), E> {
-        let (size, total) = (self.item_size(), self.byte_len());
-        let step = self.piece_len() * size;
+        let (step, total) = (self.piece_len() * self.item_size(), self.byte_len());
         let pieces = (0..total.div_ceil(step)).into_par_iter().map(|index| index * step..total.min((index + 1) * step));
-        match self.recipe() {
-            Some(recipe) => pieces.try_for_each_init(Vec::<u64>::new, |words, range| {
-                words.resize(range.len().div_ceil(8), 0);
-                let out = &mut bytemuck::cast_slice_mut(words)[..range.len()];
-                recipe.fill(base, range.start / size, out);
-                sink(range.start, out)
-            }),
-            None => {
-                let bytes = self.bytes();
-                pieces.try_for_each(|range| sink(range.start, &bytes[range]))
-            }
-        }
+        pieces.try_for_each(|range| self.with_piece(base, range.clone(), |piece| sink(range.start, piece)))
+    }
+
+    /// Lends the bytes in `range`, which must respect the grain of a recipe.
+    fn with_piece<T>(&self, base: &[u8], range: Range<usize>, work: impl FnOnce(&[u8]) -> T) -> T {
+        let Some(recipe) = self.recipe() else { return work(&self.bytes()[range]) };
+        scratch::with(range.len(), |piece| {
+            recipe.fill(base, range.start / self.item_size(), piece);
+            work(piece)
+        })
     }
 
     /// Copies out the data from element `start` on. `out` must be aligned for the element type.
@@ -192,10 +204,9 @@ impl Tensor {
                 if (end - first) * size == out.len() {
                     return recipe.fill(&base, start, out);
                 }
-                let mut words = vec![0_u64; ((end - first) * size).div_ceil(8)];
-                let covering = &mut bytemuck::cast_slice_mut(&mut words)[..(end - first) * size];
-                recipe.fill(&base, first, covering);
-                out.copy_from_slice(&covering[(start - first) * size..][..out.len()]);
+                self.with_piece(&base, first * size..end * size, |covering| {
+                    out.copy_from_slice(&covering[(start - first) * size..][..out.len()])
+                });
             }
         }
     }
@@ -208,12 +219,31 @@ impl Tensor {
 
     /// Bounds on the elements, or `None` if one may be NaN or infinite. They are tight for small stored tensors.
     pub fn range(&self) -> Option<Interval> {
+        if self.data.is_presumed_finite.load(Ordering::Relaxed) { Some(Interval::FINITE) } else { self.proven_range() }
+    }
+
+    /// Makes a large tensor pass for finite until [`confirm_finite`](Self::confirm_finite) has looked, which can then
+    /// happen on another core. Returns whether it needs that.
+    pub fn presume_finite(&self) -> bool {
+        let is_large = self.dtype.is_float() && self.len() > SMALL;
+        self.data.is_presumed_finite.store(is_large, Ordering::Relaxed);
+        is_large
+    }
+
+    pub fn confirm_finite(&self) -> bool {
+        let is_finite = self.proven_range().is_some();
+        self.data.is_presumed_finite.store(is_finite, Ordering::Relaxed);
+        is_finite
+    }
+
+    fn proven_range(&self) -> Option<Interval> {
         *self.data.range.get_or_init(|| match &self.data.storage {
             _ if self.dtype.is_integer() && self.len() > SMALL => Some(Interval::FINITE),
             _ if !self.dtype.is_float() && !self.dtype.is_integer() => None,
             Storage::Recipe(recipe, _) => recipe.is_finite().then_some(Interval::FINITE),
             _ if self.dtype.is_float() && !interval::all_finite(self.dtype, &self.bytes()) => None,
             _ if self.len() > SMALL => Some(Interval::FINITE),
+            _ if self.dtype == DType::F32 => Some(interval::bounds(&self.bytes())),
             _ => self.to_f64().map(Interval::around),
         })
     }

@@ -72,6 +72,8 @@ struct Tile {
     /// For each four elements, their first offset if they are neighbours in the source, or else [`HOLE`]. Empty
     /// unless most are neighbours.
     quads: Vec<isize>,
+    /// If every eight elements lie evenly this far apart, as the outputs of a blocked filter do.
+    octet_stride: Option<usize>,
 }
 
 impl Tile {
@@ -82,7 +84,14 @@ impl Tile {
         if !rest.is_empty() || 2 * quads.iter().filter(|&&quad| quad == HOLE).count() > quads.len() {
             quads.clear();
         }
-        Self { offsets, quads }
+        let (octets, rest) = offsets.as_chunks::<8>();
+        let stride =
+            octets.iter().find(|octet| octet[0] >= 0).map(|octet| octet[1] - octet[0]).filter(|&stride| stride > 1);
+        let is_even = |stride: &isize| {
+            octets.iter().all(|octet| (0..).zip(octet).all(|(at, &offset)| offset == octet[0] + at * stride))
+        };
+        let octet_stride = stride.filter(|stride| rest.is_empty() && is_even(stride)).map(|stride| stride as usize);
+        Self { offsets, quads, octet_stride }
     }
 
     #[inline(always)]
@@ -92,6 +101,18 @@ impl Tile {
                 *out = source.get((shift + offset) as usize).map_or_else(T::default, |&item| convert(item));
             }
         };
+        if let Some(stride) = self.octet_stride.filter(|stride| 7 * stride < source.len()) {
+            // One comparison then serves all eight.
+            let len = source.len() - 7 * stride;
+            let rows: [&[S]; 8] = std::array::from_fn(|row| &source[row * stride..][..len]);
+            for (out, offsets) in out.as_chunks_mut::<8>().0.iter_mut().zip(self.offsets.as_chunks::<8>().0) {
+                match (shift + offsets[0]) as usize {
+                    at if at < len => *out = std::array::from_fn(|row| convert(rows[row][at])),
+                    _ => gather(out, offsets),
+                }
+            }
+            return;
+        }
         if self.quads.is_empty() {
             return gather(out, &self.offsets);
         }
@@ -127,9 +148,13 @@ impl Axis {
         };
         let shifts = offsets.chunks(span.max(1)).enumerate().map(shift).collect();
         let mut indices = if span > 1 { vec![0] } else { Vec::new() };
-        for digit in inner {
-            let step = if digit.axis == axis { digit.step } else { 0 };
-            indices = indices.iter().flat_map(|&index| (0..digit.len).map(move |at| index + at * step)).collect();
+        for digit in inner.iter().rev().filter(|_| span > 1) {
+            let (step, run) = (if digit.axis == axis { digit.step } else { 0 }, indices.len());
+            indices = indices.repeat(digit.len);
+            indices
+                .chunks_mut(run)
+                .enumerate()
+                .for_each(|(at, run)| run.iter_mut().for_each(|index| *index += at * step));
         }
         Self { offsets, span, shifts, indices }
     }
@@ -187,8 +212,11 @@ impl Packer {
         let mut table = vec![0; self.tile_len];
         for (axis, &span) in self.axes.iter().zip(spans) {
             let offsets = &axis.offsets[span * axis.span..];
-            let indices = axis.indices.iter().chain(std::iter::repeat(&0));
-            table.iter_mut().zip(indices).for_each(|(sum, &index)| *sum = (*sum + offsets[index]).max(2 * HOLE));
+            let add = |sum: &mut isize, index: usize| *sum = (*sum + offsets[index]).max(2 * HOLE);
+            match &axis.indices[..] {
+                [] => table.iter_mut().for_each(|sum| add(sum, 0)),
+                indices => table.iter_mut().zip(indices).for_each(|(sum, &index)| add(sum, index)),
+            }
         }
         Tile::new(table)
     }

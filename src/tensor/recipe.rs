@@ -15,11 +15,22 @@ pub enum Recipe {
     /// Float32 as float16, rounded to nearest even.
     Narrowed(Tensor),
     /// A float32 tensor times factors that broadcast to it.
-    Scaled { source: Tensor, factors: Tensor },
-    /// The elements of a stored tensor, rearranged.
-    Moved { source: Tensor, packer: Box<Packer> },
+    Scaled {
+        source: Tensor,
+        factors: Tensor,
+    },
+    /// The elements of a stored tensor, rearranged. `perm` is set if that is a Transpose.
+    Moved {
+        source: Tensor,
+        packer: Box<Packer>,
+        perm: Option<Vec<usize>>,
+    },
     /// Any linear function of `sources`, computed by rows of `row_len` elements.
-    Rows { sources: Vec<Tensor>, row_len: usize, row: Box<RowFn> },
+    Rows {
+        sources: Vec<Tensor>,
+        row_len: usize,
+        row: Box<RowFn>,
+    },
     Blocked(BlockedFilter),
     Mixed(MixedFilter),
 }
@@ -77,7 +88,7 @@ impl Recipe {
                 let row_len = self.grain();
                 scale_rows(factors, start / row_len, bytemuck::cast_slice_mut(out).chunks_mut(row_len));
             }
-            Self::Moved { source, packer } => packer.fill_bytes(source.item_size(), &source.bytes(), start, out),
+            Self::Moved { source, packer, .. } => packer.fill_bytes(source.item_size(), &source.bytes(), start, out),
             Self::Rows { row, .. } => {
                 let rows = bytemuck::cast_slice_mut(out).chunks_mut(self.grain());
                 (start / self.grain()..).zip(rows).for_each(|(index, out)| row(index, out));
@@ -95,7 +106,10 @@ fn scale_rows<'a>(factors: &Tensor, first: usize, rows: impl Iterator<Item = &'a
         factors.read_f32(index % factors.dims[0] * row_factors.len(), &mut row_factors);
         match row.len() / row_factors.len() {
             1 => row.iter_mut().zip(&row_factors).for_each(|(item, factor)| *item *= factor),
-            run => row.chunks_mut(run).zip(&row_factors).for_each(|(run, factor)| run.iter_mut().for_each(|item| *item *= factor)),
+            run => row
+                .chunks_mut(run)
+                .zip(&row_factors)
+                .for_each(|(run, factor)| run.iter_mut().for_each(|item| *item *= factor)),
         }
     }
 }
@@ -132,18 +146,30 @@ impl Tensor {
 
     /// [`moved`](Self::moved), and stored as `blocking` says.
     pub fn packed(&self, offsets: Vec<Vec<isize>>, blocking: &Blocking) -> Self {
-        let dims = blocking.stored_dims(&offsets.iter().map(Vec::len).collect::<Vec<_>>());
-        let recipe = Recipe::Moved { source: self.evaluated(), packer: Box::new(Packer::new(offsets, blocking)) };
-        Self::from_recipe(self.dtype, dims, recipe).settled()
+        self.rearranged(offsets, blocking, None)
     }
 
     pub fn transposed(&self, perm: &[usize]) -> Self {
         let offsets = self.offsets();
-        self.moved(perm.iter().map(|&axis| offsets[axis].clone()).collect())
+        self.rearranged(
+            perm.iter().map(|&axis| offsets[axis].clone()).collect(),
+            &Blocking::row_major(perm.len()),
+            Some(perm.to_vec()),
+        )
+    }
+
+    fn rearranged(&self, offsets: Vec<Vec<isize>>, blocking: &Blocking, perm: Option<Vec<usize>>) -> Self {
+        let dims = blocking.stored_dims(&offsets.iter().map(Vec::len).collect::<Vec<_>>());
+        let recipe = Recipe::Moved { source: self.evaluated(), packer: Box::new(Packer::new(offsets, blocking)), perm };
+        Self::from_recipe(self.dtype, dims, recipe).settled()
     }
 
     /// A float32 tensor computed along its first axis by `row`, a linear function of `sources`.
-    pub fn from_rows(dims: Vec<usize>, sources: Vec<Self>, row: impl Fn(usize, &mut [f32]) + Send + Sync + 'static) -> Self {
+    pub fn from_rows(
+        dims: Vec<usize>,
+        sources: Vec<Self>,
+        row: impl Fn(usize, &mut [f32]) + Send + Sync + 'static,
+    ) -> Self {
         let recipe = Recipe::Rows { sources, row_len: dims[1..].iter().product(), row: Box::new(row) };
         Self::from_recipe(DType::F32, dims, recipe).settled()
     }
@@ -154,7 +180,9 @@ impl Tensor {
         dims[1] = columns.len();
         Self::from_rows(dims, vec![self.clone()], move |index, row| {
             let (whole, run) = (source.row(index), row.len() / columns.len());
-            row.chunks_mut(run).zip(&columns).for_each(|(out, column)| out.copy_from_slice(&whole[column * run..][..run]));
+            row.chunks_mut(run)
+                .zip(&columns)
+                .for_each(|(out, column)| out.copy_from_slice(&whole[column * run..][..run]));
         })
     }
 
@@ -163,6 +191,16 @@ impl Tensor {
         let mut row = vec![0.0; self.dims[1..].iter().product()];
         self.read_f32(index * row.len(), &mut row);
         row
+    }
+
+    /// What one row of a filter makes of an input whose channels hold `levels` at every pixel.
+    pub fn row_times(&self, index: usize, levels: &[f64]) -> f64 {
+        let row = self.row(index);
+        let taps = row.len() / levels.len();
+        let along = |tap: usize| {
+            row[tap..].iter().step_by(taps).zip(levels).map(|(&weight, level)| f64::from(weight) * level).sum::<f64>()
+        };
+        (0..taps).map(along).sum()
     }
 
     /// Small tensors are read again and again by rules, so they are computed at once.

@@ -128,7 +128,14 @@ impl Parser<'_> {
         let mut required = self.references.take().unwrap_or_default();
         required.retain(|name| defaults.iter().all(|default| default.name != *name));
         let parameters = required.into_iter().collect();
-        self.model.functions.push(Function { name, body, opsets: Vec::new(), parameters, defaults, extra: Extra::new() });
+        self.model.functions.push(Function {
+            name,
+            body,
+            opsets: Vec::new(),
+            parameters,
+            defaults,
+            extra: Extra::new(),
+        });
         Ok(())
     }
 

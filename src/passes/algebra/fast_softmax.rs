@@ -14,15 +14,17 @@ const SHORTEST_RUN: i64 = 256;
 pub fn rule(context: &Context, node: NodeView) -> Option<Patch> {
     let axis = ops::softmax_axis(node.of(Op::Softmax)?).filter(|_| node.dtype(0) == Some(DType::F32))?;
     let is_slow = |shape: &[Dim], axis: usize| {
-        let is_long = Dim::product(&shape[axis + 1..]).guess() >= if context.options.cost_model { SHORTEST_RUN } else { 2 };
+        let is_long =
+            Dim::product(&shape[axis + 1..]).guess() >= if context.options.cost_model { SHORTEST_RUN } else { 2 };
         is_long && shape[axis].known().is_some_and(|len| (1..=LONGEST_ROW).contains(&len))
     };
     // A Transpose that only brings the axis to the end can wait until afterwards.
     let transposed = node.private_source(0).and_then(|source| Some((source, ops::permutation(source)?)));
-    let (input, axis, perm) = match transposed.filter(|(source, perm)| source.shape(0).is_some_and(|shape| is_slow(shape, perm[axis]))) {
-        Some((source, perm)) if !is_slow(node.shape(0)?, axis) => (source.input(0)?, perm[axis], perm),
-        _ => (node.input(0).filter(|_| node.shape(0).is_some_and(|shape| is_slow(shape, axis)))?, axis, Vec::new()),
-    };
+    let (input, axis, perm) =
+        match transposed.filter(|(source, perm)| source.shape(0).is_some_and(|shape| is_slow(shape, perm[axis]))) {
+            Some((source, perm)) if !is_slow(node.shape(0)?, axis) => (source.input(0)?, perm[axis], perm),
+            _ => (node.input(0).filter(|_| node.shape(0).is_some_and(|shape| is_slow(shape, axis)))?, axis, Vec::new()),
+        };
     node.value(0).filter(|input| input.is_finite())?;
 
     let mut builder = Builder::at(node);

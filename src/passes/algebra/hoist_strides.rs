@@ -21,7 +21,11 @@ pub fn rule(context: &Context, node: NodeView) -> Option<Patch> {
     let Hoist { mut builder, passed, .. } = hoist;
     for reader in readers {
         builder.move_to(reader);
-        let unstrided = Conv::parse(reader).map(|conv| Conv { input: selected, window: Window::new(vec![Extent::POINT; conv.window.extents.len()]), ..conv });
+        let unstrided = Conv::parse(reader).map(|conv| Conv {
+            input: selected,
+            window: Window::new(vec![Extent::POINT; conv.window.extents.len()]),
+            ..conv
+        });
         let result = unstrided.map_or(selected, |conv| builder.conv(&conv));
         builder.replace(reader.output(0)?, result);
     }
@@ -32,10 +36,14 @@ pub fn rule(context: &Context, node: NodeView) -> Option<Patch> {
 /// The pixels that a spatial Slice or a strided pointwise Conv reads.
 fn selection(node: NodeView) -> Option<Vec<Slice>> {
     if node.op == Op::Slice {
-        return Slice::parse(node).filter(|slices| slices.iter().all(|slice| slice.axis >= 2 && slice.bounds().is_some()));
+        return Slice::parse(node)
+            .filter(|slices| slices.iter().all(|slice| slice.axis >= 2 && slice.bounds().is_some()));
     }
-    let window = Conv::parse(node.of(Op::Conv)?).map(|conv| conv.window).filter(|window| window.is_pointwise() && window.is_strided())?;
-    let every = |(axis, extent): (usize, &Extent)| Slice { step: extent.stride as i64, ..Slice::new(axis, 0, i64::MAX) };
+    let window = Conv::parse(node.of(Op::Conv)?)
+        .map(|conv| conv.window)
+        .filter(|window| window.is_pointwise() && window.is_strided())?;
+    let every =
+        |(axis, extent): (usize, &Extent)| Slice { step: extent.stride as i64, ..Slice::new(axis, 0, i64::MAX) };
     Some((2..).zip(&window.extents).map(every).collect())
 }
 
@@ -55,7 +63,9 @@ impl<'m> Hoist<'m> {
         let result = match Conv::parse(node) {
             Some(mut conv) => {
                 if self.is_stride() {
-                    self.slices.iter().for_each(|slice| conv.window.extents[slice.axis - 2].stride *= slice.step as usize);
+                    self.slices
+                        .iter()
+                        .for_each(|slice| conv.window.extents[slice.axis - 2].stride *= slice.step as usize);
                 } else {
                     conv.input = self.input(node, 0, steps)?;
                 }
@@ -63,7 +73,8 @@ impl<'m> Hoist<'m> {
                 self.builder.conv(&conv)
             }
             None => {
-                let inputs: Vec<ValueId> = (0..ops::operand_count(node)).map(|index| self.input(node, index, steps)).collect::<Option<_>>()?;
+                let inputs: Vec<ValueId> =
+                    (0..ops::operand_count(node)).map(|index| self.input(node, index, steps)).collect::<Option<_>>()?;
                 self.builder.move_to(node);
                 self.builder.copy(&inputs)
             }
@@ -81,17 +92,28 @@ impl<'m> Hoist<'m> {
     }
 
     fn is_stride(&self) -> bool {
-        self.slices.iter().all(|slice| (1..=64).contains(&slice.step) && slice.bounds().is_some_and(|(start, end)| start == 0 && end >= Slice::END))
+        self.slices.iter().all(|slice| {
+            (1..=64).contains(&slice.step) && slice.bounds().is_some_and(|(start, end)| start == 0 && end >= Slice::END)
+        })
     }
 
     fn can_pass(&self, node: NodeView) -> bool {
-        let is_whole = |index| node.shape(index).is_some_and(|shape| shape.get(2..) == node.result_shape().and_then(|result| result.get(2..)) && node.rank(index) == node.result_shape().map(<[_]>::len));
+        let is_whole = |index| {
+            node.shape(index).is_some_and(|shape| {
+                shape.get(2..) == node.result_shape().and_then(|result| result.get(2..))
+                    && node.rank(index) == node.result_shape().map(<[_]>::len)
+            })
+        };
         let passes = match node.of(Op::Conv).and_then(Conv::parse) {
-            Some(conv) if self.is_stride() => conv.window.is_explicit() && conv.window.extents.iter().all(|extent| extent.stride <= 64),
+            Some(conv) if self.is_stride() => {
+                conv.window.is_explicit() && conv.window.extents.iter().all(|extent| extent.stride <= 64)
+            }
             Some(conv) => conv.window.is_point(),
             None => {
                 let operands = || 0..ops::operand_count(node);
-                ops::is_elementwise(&node.op) && operands().all(|index| is_spread(node, index) || is_whole(index)) && !operands().all(|index| is_spread(node, index))
+                ops::is_elementwise(&node.op)
+                    && operands().all(|index| is_spread(node, index) || is_whole(index))
+                    && !operands().all(|index| is_spread(node, index))
             }
         };
         passes && node.result_shape().is_some() && !is_quantized(node)

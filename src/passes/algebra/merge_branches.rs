@@ -14,22 +14,26 @@ pub fn rule(context: &Context, node: NodeView) -> Option<Patch> {
         bias.iter_mut().zip(extra_bias).for_each(|(bias, extra)| *bias += extra);
 
         let (source, taps) = (weight.clone(), conv.window.taps());
-        let merged = Tensor::from_rows(weight.dims().to_vec(), vec![source.clone(), extra.clone()], move |output, row| {
-            source.read_f32(output * row.len(), row);
-            for (at, weight) in extra.row(output).into_iter().enumerate() {
-                row[at / places.len() * taps + places[at % places.len()]] += weight;
-            }
-        });
+        let merged =
+            Tensor::from_rows(weight.dims().to_vec(), vec![source.clone(), extra.clone()], move |output, row| {
+                source.read_f32(output * row.len(), row);
+                for (at, weight) in extra.row(output).into_iter().enumerate() {
+                    row[at / places.len() * taps + places[at % places.len()]] += weight;
+                }
+            });
         let mut builder = Builder::at(host);
         let result = builder.conv_with(&conv, merged, bias);
-        context.pays(context.cost([host, guest, node]), context.cost(builder.nodes())).then(|| builder.replacing(node, result))?
+        context
+            .pays(context.cost([host, guest, node]), context.cost(builder.nodes()))
+            .then(|| builder.replacing(node, result))?
     })
 }
 
 /// The window, filter and bias of `node` as a convolution with the input and channels of `host`.
 fn branch(node: NodeView, host: &Conv) -> Option<(Window, Tensor, Vec<f64>)> {
     if let Some((conv, weight, bias)) = Conv::with_constants(node) {
-        let matches = (&conv.op, conv.input, conv.group, conv.outputs) == (&host.op, host.input, host.group, host.outputs);
+        let matches =
+            (&conv.op, conv.input, conv.group, conv.outputs) == (&host.op, host.input, host.group, host.outputs);
         return (matches && conv.window.is_explicit()).then(|| (conv.window, weight.clone(), bias));
     }
     let affine = Affine::parse(node).filter(|affine| affine.input == host.input && host.inputs == host.outputs)?;
@@ -45,7 +49,8 @@ fn branch(node: NodeView, host: &Conv) -> Option<(Window, Tensor, Vec<f64>)> {
 fn places(wide: &Window, narrow: &Window) -> Option<Vec<usize>> {
     let mut places = vec![0];
     for (wide, narrow) in wide.extents.iter().zip(&narrow.extents) {
-        let is_aligned = wide.stride == narrow.stride && wide.before + wide.after + narrow.span() == narrow.before + narrow.after + wide.span();
+        let is_aligned = wide.stride == narrow.stride
+            && wide.before + wide.after + narrow.span() == narrow.before + narrow.after + wide.span();
         let place = |tap: usize| {
             let offset = (wide.before + tap * narrow.dilation).checked_sub(narrow.before)?;
             (is_aligned && offset % wide.dilation == 0 && offset < wide.span()).then_some(offset / wide.dilation)

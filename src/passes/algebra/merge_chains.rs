@@ -12,7 +12,8 @@ const LARGEST_PRODUCT: f64 = 1e9;
 
 pub fn rule(context: &Context, node: NodeView) -> Option<Patch> {
     let source = node.of(Op::Conv)?.private_source(0)?.of(Op::Conv)?;
-    let ((first, inner, inner_bias), (second, outer, mut bias)) = (Conv::with_constants(source)?, Conv::with_constants(node)?);
+    let ((first, inner, inner_bias), (second, outer, mut bias)) =
+        (Conv::with_constants(source)?, Conv::with_constants(node)?);
     // The second's padding would not hold the first's bias.
     let hides_bias = second.window.is_padded() && first.bias.is_some();
     let window = match (first.window.is_point(), second.window.is_point()) {
@@ -22,7 +23,8 @@ pub fn rule(context: &Context, node: NodeView) -> Option<Patch> {
     };
     let dims = [vec![second.outputs, first.inputs], window.kernel()].concat();
     let len = dims.iter().map(|&size| size as f64).product::<f64>();
-    let is_affordable = len * first.outputs as f64 <= LARGEST_PRODUCT && context.may_grow((inner.len() + outer.len()) as f64, len);
+    let is_affordable =
+        len * first.outputs as f64 <= LARGEST_PRODUCT && context.may_grow((inner.len() + outer.len()) as f64, len);
     if !first.is_dense() || !second.is_dense() || !is_affordable || !node.result()?.is_finite() {
         return None;
     }
@@ -34,7 +36,7 @@ pub fn rule(context: &Context, node: NodeView) -> Option<Patch> {
         return None;
     }
     for (output, bias) in bias.iter_mut().enumerate().filter(|_| first.bias.is_some()) {
-        *bias += outer.row(output).iter().enumerate().map(|(at, &weight)| f64::from(weight) * inner_bias[at / second.window.taps()]).sum::<f64>();
+        *bias += outer.row_times(output, &inner_bias);
     }
     let weight = builder.value(weight).constant()?.clone();
     let mut builder = Builder::at(node);
@@ -42,9 +44,15 @@ pub fn rule(context: &Context, node: NodeView) -> Option<Patch> {
     builder.replacing(node, result)
 }
 
+#[multiversion::multiversion(targets("x86_64+avx2"))]
+fn add_scaled(sums: &mut [f64], weights: &[f32], factor: f64) {
+    sums.iter_mut().zip(weights).for_each(|(sum, &weight)| *sum += factor * f64::from(weight));
+}
+
 /// `outer` after `inner`, where at least one has a single tap.
 fn product(inner: &Tensor, outer: &Tensor, dims: Vec<usize>) -> Tensor {
-    let (sources, inner, outer, whole) = (vec![inner.clone(), outer.clone()], inner.clone(), outer.clone(), OnceLock::new());
+    let (sources, inner, outer, whole) =
+        (vec![inner.clone(), outer.clone()], inner.clone(), outer.clone(), OnceLock::new());
     Tensor::from_rows(dims, sources, move |output, row| {
         let rows: &Vec<Vec<f32>> = whole.get_or_init(|| (0..inner.dims()[0]).map(|middle| inner.row(middle)).collect());
         let (factors, inner_len) = (outer.row(output), rows[0].len());
@@ -52,7 +60,7 @@ fn product(inner: &Tensor, outer: &Tensor, dims: Vec<usize>) -> Tensor {
         for tap in 0..taps {
             let mut sums = vec![0.0; inner_len];
             for (weights, &factor) in rows.iter().zip(factors[tap..].iter().step_by(taps)) {
-                sums.iter_mut().zip(weights).for_each(|(sum, &weight)| *sum += f64::from(factor) * f64::from(weight));
+                add_scaled(&mut sums, weights, factor.into());
             }
             row[tap..].iter_mut().step_by(taps).zip(sums).for_each(|(weight, sum)| *weight = sum as f32);
         }

@@ -22,10 +22,18 @@ pub fn convert(model: &mut Model, context: &Context) -> Result<usize> {
 }
 
 fn plan(model: &Model, context: &Context) -> Option<(Patch, usize)> {
-    let nodes: Vec<NodeView> = model.order(GraphId::MAIN).into_iter().map(|node| model.view(node)).filter(|&node| !is_quantized(node)).collect();
+    let nodes: Vec<NodeView> = model
+        .order(GraphId::MAIN)
+        .into_iter()
+        .map(|node| model.view(node))
+        .filter(|&node| !is_quantized(node))
+        .collect();
     nodes.iter().find(|node| node.op == Op::Gemm).and(nodes.iter().find(|node| node.op == Op::Conv))?;
     let total = context.cost(nodes.iter().copied()).nanoseconds();
-    let pays = |weight: &Tensor| !context.options.cost_model || Unit::Weight.times(weight.len() as f64 / 8.0 * SAVING).nanoseconds() > WORTHWHILE * total;
+    let pays = |weight: &Tensor| {
+        !context.options.cost_model
+            || Unit::Weight.times(weight.len() as f64 / 8.0 * SAVING).nanoseconds() > WORTHWHILE * total
+    };
 
     // Each row that has been computed as a pixel, `[1, C, 1, 1]`.
     let mut pixels: FxHashMap<ValueId, ValueId> = FxHashMap::default();
@@ -40,8 +48,15 @@ fn plan(model: &Model, context: &Context) -> Option<(Patch, usize)> {
                 builder.node(Op::Conv, &[Some(input), Some(weight), bias], Vec::new(), 1, true)[0]
             }
             None if ops::is_elementwise(&node.op) && node.present_inputs().any(|input| pixels.contains_key(&input)) => {
-                let operand = |index: usize| pixels.get(&node.input(index)?).copied().or(node.input(index).filter(|_| node.rank(index) == Some(0)));
-                let Some(operands) = (0..ops::operand_count(node)).map(operand).collect::<Option<Vec<_>>>() else { continue };
+                let operand = |index: usize| {
+                    pixels
+                        .get(&node.input(index)?)
+                        .copied()
+                        .or(node.input(index).filter(|_| node.rank(index) == Some(0)))
+                };
+                let Some(operands) = (0..ops::operand_count(node)).map(operand).collect::<Option<Vec<_>>>() else {
+                    continue;
+                };
                 builder.copy(&operands)
             }
             None => continue,
@@ -56,19 +71,30 @@ fn plan(model: &Model, context: &Context) -> Option<(Patch, usize)> {
 /// The weights and bias of a Gemm on one row, as those of a Conv.
 fn filter(node: NodeView) -> Option<(Tensor, Vec<f64>)> {
     let gemm = Gemm::parse(node).filter(|gemm| gemm.alpha == 1.0 && gemm.beta == 1.0 && !gemm.transposes[0])?;
-    let weight = node.constant(1).filter(|weight| weight.dtype() == DType::F32 && weight.len() > 0 && node.result().is_some_and(|result| result.is_finite()))?;
+    let weight = node.constant(1).filter(|weight| {
+        weight.dtype() == DType::F32 && weight.len() > 0 && node.result().is_some_and(|result| result.is_finite())
+    })?;
     let ([Dim::ONE, depth], [_, columns]) = (node.shape(0)?, node.result_shape()?) else { return None };
     let dims = vec![columns.size()?, depth.size().filter(|depth| depth % 4 == 0)?, 1, 1];
-    let bias = if node.input(2).is_some() { node.constant(2).filter(|bias| bias.len() == dims[0])?.to_f64()? } else { Vec::new() };
+    let bias = if node.input(2).is_some() {
+        node.constant(2).filter(|bias| bias.len() == dims[0])?.to_f64()?
+    } else {
+        Vec::new()
+    };
     let fits = weight.dims().len() == 2 && weight.len() == dims[0].checked_mul(dims[1])?;
     fits.then(|| (if gemm.transposes[1] { weight.clone() } else { weight.transposed(&[1, 0]) }.reshaped(dims), bias))
 }
 
 /// The input of `node` as a pixel. It has often just been one.
 fn as_pixel(builder: &mut Builder, node: NodeView) -> Option<ValueId> {
-    let pooling = node.private_source(0).filter(|source| source.op == Op::ReduceMean).and_then(|source| Some((source, Reduce::parse(source)?)));
+    let pooling = node
+        .private_source(0)
+        .filter(|source| source.op == Op::ReduceMean)
+        .and_then(|source| Some((source, Reduce::parse(source)?)));
     match pooling.filter(|(source, reduce)| reduce.axes == [2, 3] && source.rank(0) == Some(4)) {
-        Some((source, reduce)) => Some(builder.reduce(Op::ReduceMean, source.input(0)?, &Reduce { keeps_dims: true, ..reduce })),
+        Some((source, reduce)) => {
+            Some(builder.reduce(Op::ReduceMean, source.input(0)?, &Reduce { keeps_dims: true, ..reduce }))
+        }
         None => Some(builder.reshape_by(node.input(0)?, &[1, -1, 1, 1])),
     }
 }

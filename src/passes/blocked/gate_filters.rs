@@ -8,8 +8,15 @@ use crate::rewrite::{Builder, Context, Patch};
 pub fn rule(context: &Context, node: NodeView) -> Option<Patch> {
     let source = node.of(Op::BlockedConv)?.private_source(0)?.of(Op::BlockedConv)?;
     let is_bare = |gate: &Conv| gate.bias.is_none() && gate.sum.is_none() && gate.activation.is_none();
-    let gate = Conv::parse(source).filter(|gate| gate.is_depthwise() && gate.window.is_point() && is_bare(gate) && source.constant(1).is_none())?;
-    let conv = Conv::parse(node).filter(|conv| conv.group == 1 && conv.window.taps() == 1 && node.constant(1).is_some() && node.result().is_some_and(|result| result.is_finite()))?;
+    let gate = Conv::parse(source).filter(|gate| {
+        gate.is_depthwise() && gate.window.is_point() && is_bare(gate) && source.constant(1).is_none()
+    })?;
+    let conv = Conv::parse(node).filter(|conv| {
+        conv.group == 1
+            && conv.window.taps() == 1
+            && node.constant(1).is_some()
+            && node.result().is_some_and(|result| result.is_finite())
+    })?;
 
     // For each block of outputs, the filter holds a block of weights for every input.
     let mut builder = Builder::at(node);
@@ -20,7 +27,8 @@ pub fn rule(context: &Context, node: NodeView) -> Option<Patch> {
     let factors = builder.reshape_by(factors, &[row]);
     let gated = builder.op(Op::Mul, &[rows, factors]);
     let weight = builder.reshape(gated, node.shape(1)?, &[])?;
-    let extra = context.cost(builder.nodes()) + context.machine.copy(conv.outputs as f64 * conv.inputs as f64, row as f64) * 0.5;
+    let extra = context.cost(builder.nodes())
+        + context.machine.copy(conv.outputs as f64 * conv.inputs as f64, row as f64) * 0.5;
     let result = builder.conv(&Conv { input: gate.input, weight, ..conv });
     context.pays(context.cost([source]), extra).then(|| builder.replacing(node, result))?
 }

@@ -16,9 +16,11 @@ pub fn rule(context: &Context, node: NodeView) -> Option<Patch> {
 
 /// A depthwise convolution of single pixels can take a whole map as one row.
 fn flatten(builder: &mut Builder, conv: &Conv) -> Option<ValueId> {
-    let shape = builder.shape(conv.input).filter(|_| conv.is_depthwise() && conv.window.is_point() && conv.sum.is_none())?;
+    let shape =
+        builder.shape(conv.input).filter(|_| conv.is_depthwise() && conv.window.is_point() && conv.sum.is_none())?;
     let pixels = (&shape[2] * &shape[3]).known().filter(|_| !shape[2].is_one())?;
-    let input = builder.reshape(conv.input, &[shape[0].clone(), shape[1].clone(), Dim::ONE, Dim::Known(pixels)], &[])?;
+    let input =
+        builder.reshape(conv.input, &[shape[0].clone(), shape[1].clone(), Dim::ONE, Dim::Known(pixels)], &[])?;
     let row = builder.conv(&Conv { input, ..conv.clone() });
     builder.reshape(row, &shape, &[])
 }
@@ -28,15 +30,21 @@ fn pad_first(builder: &mut Builder, conv: &Conv) -> Option<ValueId> {
     let [height, width] = conv.window.extents[..] else { return None };
     (conv.is_depthwise() && width.kernel >= 5 && width.is_padded()).then_some(())?;
     let storage = builder.storage(conv.input)?;
-    let padded = builder.pad(storage, &Pad::zeros(vec![(0, 0), (0, 0), (0, 0), (width.before as i64, width.after as i64), (0, 0)]))?;
+    let padded = builder
+        .pad(storage, &Pad::zeros(vec![(0, 0), (0, 0), (0, 0), (width.before as i64, width.after as i64), (0, 0)]))?;
     let input = builder.declared(padded)?;
-    Some(builder.conv(&Conv { input, window: Window::new([height, Extent { before: 0, after: 0, ..width }]), ..conv.clone() }))
+    Some(builder.conv(&Conv {
+        input,
+        window: Window::new([height, Extent { before: 0, after: 0, ..width }]),
+        ..conv.clone()
+    }))
 }
 
 /// Without a stride, the pointwise kernel runs on from one row into the next.
 fn subsample_first(builder: &mut Builder, conv: &Conv) -> Option<ValueId> {
     let reads_blocks = conv.inputs / conv.group >= builder.block();
-    (reads_blocks && conv.window.is_pointwise() && conv.window.is_strided() && builder.value(conv.input).is_finite()).then_some(())?;
+    (reads_blocks && conv.window.is_pointwise() && conv.window.is_strided() && builder.value(conv.input).is_finite())
+        .then_some(())?;
     let input = builder.op_with(Op::BlockedMaxPool, &[conv.input], conv.window.attributes_with_kernel());
     Some(builder.conv(&Conv { input, window: Window::point(), ..conv.clone() }))
 }

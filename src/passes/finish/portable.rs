@@ -6,12 +6,17 @@
 use rustc_hash::FxHashMap;
 
 use super::guard::{PREFIX, add_constant, add_last, add_probe};
-use crate::ir::{Attr, Attribute, BLOCKED_DOMAIN, Copier, Extra, Function, GraphId, Model, Node, Op, OpName, Origin, Port, Source, Use, Value, ValueId};
+use crate::ir::{
+    Attr, Attribute, BLOCKED_DOMAIN, Copier, Extra, Function, GraphId, Model, Node, NodeId, Op, OpName, Origin, Port,
+    Source, Use, Value, ValueId,
+};
 use crate::rewrite::Builder;
-use crate::tensor::{DType, SMALL, Tensor};
+use crate::tensor::{DType, Tensor};
 
 /// Local functions need this IR version.
 const FUNCTIONS: i64 = 8;
+/// A smaller constant takes less room than a Reshape of its twin.
+const SMALLEST_SHARED: usize = 32;
 
 /// Replaces the nodes of `model` by a switch among `bodies`, copies of it that were rewritten for their block sizes,
 /// and `plain`.
@@ -24,7 +29,8 @@ pub fn join(model: &mut Model, bodies: &[Model], plain: &Model) {
 
     let inner_block = if plain.graphs_under(GraphId::MAIN).len() > 1 { unfoldable(model, block) } else { block };
 
-    let results = Joiner { blocks: [block, inner_block], weights: FxHashMap::default() }.switch(model, GraphId::MAIN, bodies, plain);
+    let results = Joiner { blocks: [block, inner_block], hashes: FxHashMap::default(), weights: FxHashMap::default() }
+        .switch(model, GraphId::MAIN, bodies, plain);
     for (slot, (old, new)) in (0..).zip(old_results.iter().zip(results)) {
         // An input or initializer that is an output too has the name already.
         if model[*old].name != model[GraphId::MAIN].outputs()[slot as usize].name || model[*old].producer().is_some() {
@@ -43,7 +49,9 @@ fn unfoldable(model: &mut Model, number: ValueId) -> ValueId {
     let like = add_constant(model, "like", Tensor::from_f32(vec![1], &[0.0]));
     let fraction = add_last(model, "fraction", Op::RandomUniformLike, &[like]);
     let zero = add_last(model, "zero", Op::Cast, &[fraction]);
-    for (value, attribute) in [(fraction, Attribute::new("high", 0.5_f32)), (zero, Attribute::new("to", i64::from(DType::I64.0)))] {
+    for (value, attribute) in
+        [(fraction, Attribute::new("high", 0.5_f32)), (zero, Attribute::new("to", i64::from(DType::I64.0)))]
+    {
         model[value].producer().into_iter().for_each(|node| model[node].attributes.push(attribute.clone()));
     }
     add_last(model, "late_block", Op::Add, &[number, zero])
@@ -80,8 +88,10 @@ pub fn choose_plain(model: &mut Model) {
 struct Joiner {
     /// The block size of the CPU that loads the model, as the outer If and the inner one see it.
     blocks: [ValueId; 2],
-    /// The one stored copy of each weight, by its identity.
-    weights: FxHashMap<usize, ValueId>,
+    /// By identity, so that data that the bodies share is hashed once.
+    hashes: FxHashMap<usize, u128>,
+    /// The stored copies of each constant: one, unless it is small and has several shapes.
+    weights: FxHashMap<(DType, u128), Vec<ValueId>>,
 }
 
 impl Joiner {
@@ -104,10 +114,19 @@ impl Joiner {
             Attribute::new("else_branch", branch(format!("not_block{size}"), rest, plain)),
         ];
         let expected = add_constant(model, "size", Tensor::from_i64(&[size as i64]));
-        let matches = add_last(model, &format!("is_block{size}"), Op::Equal, &[self.blocks[usize::from(graph != GraphId::MAIN)], expected]);
-        let results: Vec<ValueId> = ports.iter().map(|port| model.add_value(Value::new(port.name.clone(), Source::Input(graph)))).collect();
+        let matches = add_last(
+            model,
+            &format!("is_block{size}"),
+            Op::Equal,
+            &[self.blocks[usize::from(graph != GraphId::MAIN)], expected],
+        );
+        let results: Vec<ValueId> =
+            ports.iter().map(|port| model.add_value(Value::new(port.name.clone(), Source::Input(graph)))).collect();
         let origin = Origin { position: u32::MAX, name: format!("{PREFIX}if_block{size}").into() };
-        model.add_node(Node { outputs: results.iter().copied().map(Some).collect(), ..Node::new(Op::If, &[matches], matches, attributes, graph, origin) });
+        model.add_node(Node {
+            outputs: results.iter().copied().map(Some).collect(),
+            ..Node::new(Op::If, &[matches], matches, attributes, graph, origin)
+        });
         results
     }
 
@@ -117,43 +136,100 @@ impl Joiner {
         for value in body.value_ids().filter(|&value| body[value].is_used()) {
             match body[value].constant() {
                 Some(tensor) => copier.bind(value, Some(self.weight(model, &body[value], tensor))),
-                None if body.home(value) == Some(GraphId::MAIN) && body[value].producer().is_none() => copier.bind(value, Some(value)),
+                None if body.home(value) == Some(GraphId::MAIN) && body[value].producer().is_none() => {
+                    copier.bind(value, Some(value))
+                }
                 None => {}
             }
         }
-        copier.copy(model, Some(body), GraphId::MAIN, graph).into_iter().flatten().collect()
+        let (first_node, first_value) = (model.node_limit(), model.value_limit());
+        let results = copier.copy(model, Some(body), GraphId::MAIN, graph);
+        for node in (first_node..model.node_limit()).map(NodeId::new) {
+            if model[node].name != model[node].origin.name {
+                model[node].name = "".into();
+            }
+        }
+        (first_value..model.value_limit()).for_each(|value| shorten(&mut model[ValueId::new(value)]));
+        results.into_iter().flatten().collect()
     }
 
     fn weight(&mut self, model: &mut Model, value: &Value, tensor: &Tensor) -> ValueId {
-        let stored = *self.weights.entry(tensor.identity()).or_insert_with(|| model.add_value(value.clone()));
-        if model[stored].constant().is_some_and(|first| first.dims() == tensor.dims()) {
-            return stored;
-        }
-        if tensor.len() <= SMALL {
-            return model.add_value(value.clone());
-        }
-        let target = add_constant(model, "shape", Tensor::from_i64(&tensor.dims().iter().map(|&size| size as i64).collect::<Vec<_>>()));
+        let hash =
+            *self.hashes.entry(tensor.identity()).or_insert_with(|| xxhash_rust::xxh3::xxh3_128(&tensor.bytes()));
+        let copies = self.weights.entry((tensor.dtype(), hash)).or_default();
+        let has_shape = |copy: &&ValueId| model[**copy].constant().is_some_and(|copy| copy.dims() == tensor.dims());
+        let stored = match (copies.iter().find(has_shape), copies.first()) {
+            (Some(&same), _) if tensor.strings().is_none() => return same,
+            (_, Some(&first)) if tensor.len() > SMALLEST_SHARED && tensor.dtype().is_float() => first,
+            _ => {
+                let copy = model.add_value(value.clone());
+                shorten(&mut model[copy]);
+                copies.push(copy);
+                return copy;
+            }
+        };
+        let target = add_constant(
+            model,
+            "shape",
+            Tensor::from_i64(&tensor.dims().iter().map(|&size| size as i64).collect::<Vec<_>>()),
+        );
         add_last(model, "weight", Op::Reshape, &[stored, target])
     }
+}
+
+/// Three bodies of long names would outweigh the weights of a small model. A hash is as stable as the name.
+fn shorten(value: &mut Value) {
+    value.name = format!("{:05x}", xxhash_rust::xxh3::xxh3_64(value.name.as_bytes()) >> 44).into();
+    value.generated = true;
 }
 
 /// Where the blocked operators are absent, the model must still name only things that exist. A runtime that has them
 /// prefers its own to these functions. Only the probe ever runs one, and gets its four channels back. The Abs hides
 /// the shape, so that inference finds nothing to object to in the dead branches.
 fn add_stand_ins(model: &mut Model) {
-    let mut used: Vec<(String, usize)> = model.nodes_under(GraphId::MAIN).filter(|&node| model[node].op.is_blocked()).map(|node| (model[node].op.name().to_owned(), if model[node].op == Op::BlockedConv { 4 } else { 1 })).collect();
+    let mut used: Vec<(String, usize)> = model
+        .nodes_under(GraphId::MAIN)
+        .filter(|&node| model[node].op.is_blocked())
+        .map(|node| (model[node].op.name().to_owned(), if model[node].op == Op::BlockedConv { 4 } else { 1 }))
+        .collect();
     used.sort();
     used.dedup();
     for (name, input_count) in used {
         let body = model.add_graph(name.clone(), None);
-        let port = |model: &mut Model, name: &str| Port { name: name.into(), value: model.add_value(Value::new(name, Source::Input(body))), declared: Default::default() };
+        let port = |model: &mut Model, name: &str| Port {
+            name: name.into(),
+            value: model.add_value(Value::new(name, Source::Input(body))),
+            declared: Default::default(),
+        };
         model[body].inputs = ["X", "W", "B", "Sum"][..input_count].iter().map(|name| port(model, name)).collect();
-        let (input, [shape, hidden, output]) = (model[body].inputs[0].value, ["shape", "hidden", "Y"].map(|name| port(model, name)));
-        for (op, inputs, result) in [(Op::Shape, vec![input], &shape), (Op::Abs, vec![shape.value], &hidden), (Op::Reshape, vec![input, hidden.value], &output)] {
-            model.add_node(Node::new(op, &inputs, result.value, Vec::new(), body, Origin { position: 0, name: result.name.clone() }));
+        let (input, [shape, hidden, output]) =
+            (model[body].inputs[0].value, ["shape", "hidden", "Y"].map(|name| port(model, name)));
+        for (op, inputs, result) in [
+            (Op::Shape, vec![input], &shape),
+            (Op::Abs, vec![shape.value], &hidden),
+            (Op::Reshape, vec![input, hidden.value], &output),
+        ] {
+            model.add_node(Node::new(
+                op,
+                &inputs,
+                result.value,
+                Vec::new(),
+                body,
+                Origin { position: 0, name: result.name.clone() },
+            ));
         }
         model.add_output(body, output);
-        let (name, opsets) = (OpName { domain: BLOCKED_DOMAIN.to_owned(), name, overload: String::new() }, vec![(String::new(), model.opset())]);
-        model.functions.push(Function { name, body, opsets, parameters: Vec::new(), defaults: Vec::new(), extra: Extra::new() });
+        let (name, opsets) = (
+            OpName { domain: BLOCKED_DOMAIN.to_owned(), name, overload: String::new() },
+            vec![(String::new(), model.opset())],
+        );
+        model.functions.push(Function {
+            name,
+            body,
+            opsets,
+            parameters: Vec::new(),
+            defaults: Vec::new(),
+            extra: Extra::new(),
+        });
     }
 }

@@ -25,23 +25,33 @@ pub enum Storage {
 
 pub fn has_halves(model: &Model) -> bool {
     let is_half = |tensor: &Tensor| tensor.dtype() == DType::F16 && tensor.len() >= SMALLEST;
-    let in_node = |node| model.view(node).of(Op::Constant).and_then(|node| ops::evaluate(node, 0)).is_some_and(|tensor| is_half(&tensor));
-    model.value_ids().any(|value| model[value].constant().is_some_and(is_half)) || model.nodes_under(GraphId::MAIN).any(in_node)
+    let in_node = |node| {
+        model.view(node).of(Op::Constant).and_then(|node| ops::evaluate(node, 0)).is_some_and(|tensor| is_half(&tensor))
+    };
+    model.value_ids().any(|value| model[value].constant().is_some_and(is_half))
+        || model.nodes_under(GraphId::MAIN).any(in_node)
 }
 
 pub fn store(model: &mut Model, context: &Context, storage: Storage) {
     let Some(&first) = model.order(GraphId::MAIN).first() else { return };
-    let mut storer = Storer { builder: Builder::at(model.view(first)), storage, derived: FxHashMap::default(), rounding: None };
+    let mut storer =
+        Storer { builder: Builder::at(model.view(first)), storage, derived: FxHashMap::default(), rounding: None };
     for value in model.value_ids().filter(|&value| model[value].is_used()) {
         let Some(tensor) = model[value].constant() else { continue };
         let readers = || model[value].readers().map(|reader| model.view(reader));
         // Tables of coordinates and the like are not weights, and may not bear rounding.
-        let is_weight = tensor.dims().len() >= 2 && !readers().any(|reader| ops::is_elementwise(&reader.op) || reader.op == Op::Concat);
+        let is_weight = tensor.dims().len() >= 2
+            && !readers().any(|reader| ops::is_elementwise(&reader.op) || reader.op == Op::Concat);
         let is_in_main = readers().all(|reader| model.enclosing(reader.graph).last() == Some(GraphId::MAIN));
-        if readers().count() < model[value].uses().len() || !is_in_main || (storage == Storage::RoundedHalves && !is_weight) {
+        if readers().count() < model[value].uses().len()
+            || !is_in_main
+            || (storage == Storage::RoundedHalves && !is_weight)
+        {
             continue;
         }
-        storer.builder.move_to(readers().next().filter(|reader| reader.graph == GraphId::MAIN).unwrap_or(model.view(first)));
+        storer
+            .builder
+            .move_to(readers().next().filter(|reader| reader.graph == GraphId::MAIN).unwrap_or(model.view(first)));
         if let Some(derived) = storer.derive(tensor) {
             storer.builder.replace(value, derived);
         }
@@ -80,18 +90,29 @@ impl Storer<'_> {
                 let (mixes, base) = (&filter.mixes, self.value(&filter.base));
                 let kernels = self.builder.reshape_by(base, &[1, -1, mixes[0].columns() as i64, filter.tap_len as i64]);
                 let entries = mixes.iter().flat_map(|mix| mix.values()).copied();
-                let mixes = self.builder.floats("mixes", vec![mixes.len(), 1, mixes[0].rows(), mixes[0].columns()], entries);
+                let mixes =
+                    self.builder.floats("mixes", vec![mixes.len(), 1, mixes[0].rows(), mixes[0].columns()], entries);
                 self.builder.op(Op::MatMul, &[mixes, kernels])
             }
             (Some(Recipe::Blocked(filter)), Storage::Unblocked) => self.block(filter)?,
+            // The plain body stores a ConvTranspose's filter in its own order.
+            (Some(Recipe::Moved { source, perm: Some(perm), .. }), Storage::Unblocked) if perm == &[0, 2, 1, 3] => {
+                let source = self.value(source);
+                self.builder.transpose(source, perm)
+            }
             (_, Storage::Unblocked) => return None,
             (recipe, storage) => match (rounding_error(tensor), recipe) {
                 (Some(error), _) if error == 0.0 || storage == Storage::RoundedHalves => {
-                    self.rounding = (storage == Storage::RoundedHalves).then(|| self.rounding.unwrap_or(0.0).max(error));
+                    self.rounding =
+                        (storage == Storage::RoundedHalves).then(|| self.rounding.unwrap_or(0.0).max(error));
                     let halves = self.builder.constant("halves", tensor.narrowed());
                     self.builder.cast(halves, DType::F32)
                 }
-                (_, Some(Recipe::Blocked(filter))) if storage == Storage::ExactHalves && filter.source.recipe().is_some() => self.block(filter)?,
+                (_, Some(Recipe::Blocked(filter)))
+                    if storage == Storage::ExactHalves && filter.source.recipe().is_some() =>
+                {
+                    self.block(filter)?
+                }
                 (_, Some(Recipe::Scaled { source, factors })) if storage == Storage::ExactHalves => {
                     let inputs = [self.value(source), self.builder.constant("factors", factors.clone())];
                     self.builder.op(Op::Mul, &inputs)
@@ -107,14 +128,16 @@ impl Storer<'_> {
         let rows = self.spread(source, 0, filter.source.dims()[0], &filter.outputs)?;
         let placed = self.spread(rows, 1, filter.source.dims()[1], &filter.inputs)?;
         let lanes = if filter.kind == FilterKind::OihwBiBo { filter.block } else { 1 };
-        let split = [filter.outputs.len() / filter.block, filter.block, filter.inputs.len() / lanes, lanes].map(|size| size as i64);
+        let split = [filter.outputs.len() / filter.block, filter.block, filter.inputs.len() / lanes, lanes]
+            .map(|size| size as i64);
         let parts = self.builder.reshape_by(placed, &[&split[..], &[-1]].concat());
         Some(self.builder.transpose(parts, &[0, 2, 4, 3, 1]))
     }
 
     /// The `len` channels on `axis` of a filter, put in `lanes`.
     fn spread(&mut self, filter: ValueId, axis: usize, len: usize, lanes: &Lanes) -> Option<ValueId> {
-        let is_in_order = lanes.len() >= len && (0..).zip(lanes.iter()).all(|(at, lane)| *lane == (at < len as u32).then_some(at));
+        let is_in_order =
+            lanes.len() >= len && (0..).zip(lanes.iter()).all(|(at, lane)| *lane == (at < len as u32).then_some(at));
         let mut pads = vec![(0, 0); 4];
         pads[axis].1 = if is_in_order { (lanes.len() - len) as i64 } else { lanes.contains(&None).into() };
         let padded = if pads[axis].1 > 0 { self.builder.pad(filter, &Pad::zeros(pads))? } else { filter };

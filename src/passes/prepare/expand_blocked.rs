@@ -16,7 +16,9 @@ pub fn expand(model: &mut Model) -> Result<()> {
         let first = model.nodes_of(graph).find(|&node| model[node].op.is_blocked());
         if let Some(first) = first {
             let builder = Builder::at(model.view(first));
-            Expansion { block: builder.block(), builder, twins: FxHashMap::default(), stored: FxHashSet::default() }.run(graph)?.apply(model);
+            Expansion { block: builder.block(), builder, twins: FxHashMap::default(), stored: FxHashSet::default() }
+                .run(graph)?
+                .apply(model);
         }
     }
     model.opsets.retain(|opset| opset.0 != BLOCKED_DOMAIN);
@@ -38,7 +40,14 @@ impl<'m> Expansion<'m> {
         for node in model.order(graph).into_iter().map(|node| model.view(node)) {
             self.builder.move_to(node);
             if node.op.is_blocked() {
-                let failed = || format!("cannot expand the {} node {:?}: its shapes are unknown or do not fit blocks of {}", node.op, node.origin.name, model.block.unwrap_or(0));
+                let failed = || {
+                    format!(
+                        "cannot expand the {} node {:?}: its shapes are unknown or do not fit blocks of {}",
+                        node.op,
+                        node.origin.name,
+                        model.block.unwrap_or(0)
+                    )
+                };
                 self.blocked(node).with_context(failed)?;
             } else if node.present_inputs().any(|input| self.twins.contains_key(&input)) {
                 self.standard(node);
@@ -67,7 +76,11 @@ impl<'m> Expansion<'m> {
     /// Records `twin` for the first output of `node`, and offers its other readers the stored order.
     fn give(&mut self, node: NodeView, twin: ValueId) -> Option<()> {
         let (output, shape) = (node.output(0)?, node.result_shape()?);
-        let logical = if shape.len() == 5 { vec![shape[0].clone(), &shape[1] * &shape[4], shape[2].clone(), shape[3].clone()] } else { shape.to_vec() };
+        let logical = if shape.len() == 5 {
+            vec![shape[0].clone(), &shape[1] * &shape[4], shape[2].clone(), shape[3].clone()]
+        } else {
+            shape.to_vec()
+        };
         self.builder.assume_shape(twin, logical.clone());
         let [batch, channels, height, width] = logical.try_into().ok()?;
         let blocks = channels.div_exact(&self.block.into())?;
@@ -84,7 +97,11 @@ impl<'m> Expansion<'m> {
             Op::ReorderInput => {
                 let plain = if is_last { self.builder.transpose(input, &[0, 3, 1, 2]) } else { input };
                 let missing = (&node.result_shape()?[1] - self.builder.shape(plain)?.get(1)?).known()?;
-                if missing == 0 { plain } else { self.builder.pad(plain, &Pad::zeros(vec![(0, 0), (0, missing), (0, 0), (0, 0)]))? }
+                if missing == 0 {
+                    plain
+                } else {
+                    self.builder.pad(plain, &Pad::zeros(vec![(0, 0), (0, missing), (0, 0), (0, 0)]))?
+                }
             }
             Op::ReorderOutput => {
                 let twin = self.twin(input)?;
@@ -97,7 +114,9 @@ impl<'m> Expansion<'m> {
             Op::BlockedUpsample => self.upsample(node)?,
             _ => {
                 let twin = self.twin(input)?;
-                let op = [Op::MaxPool, Op::AveragePool, Op::GlobalMaxPool, Op::GlobalAveragePool].into_iter().find(|op| op.name() == node.op.name())?;
+                let op = [Op::MaxPool, Op::AveragePool, Op::GlobalMaxPool, Op::GlobalAveragePool]
+                    .into_iter()
+                    .find(|op| op.name() == node.op.name())?;
                 self.builder.node(op, &[Some(twin)], node.attributes.clone(), 1, true)[0]
             }
         };
@@ -140,13 +159,22 @@ impl<'m> Expansion<'m> {
             Op::Reshape => {
                 let twin = *self.twins.get(&first)?;
                 let [batch, channels, height, width] = self.builder.shape(twin)?.try_into().ok()?;
-                let is_storage = shape == [batch.clone(), channels.div_floor(self.block as i64), height.clone(), width.clone(), self.block.into()];
+                let is_storage = shape
+                    == [
+                        batch.clone(),
+                        channels.div_floor(self.block as i64),
+                        height.clone(),
+                        width.clone(),
+                        self.block.into(),
+                    ];
                 (is_storage || shape == [batch, channels, height, width]).then_some(twin)?
             }
             // A view broadcasts just as the twins do.
             _ if ops::is_elementwise(&node.op) => {
                 let operand = |(index, value): (usize, &ValueId)| match self.twins.get(value) {
-                    Some(&twin) => (node.shape(index) == Some(shape) || (is_stored(*value) && shape.len() == 5)).then_some(twin),
+                    Some(&twin) => {
+                        (node.shape(index) == Some(shape) || (is_stored(*value) && shape.len() == 5)).then_some(twin)
+                    }
                     None => (node.is_scalar(index) && node.rank(index)? <= 4).then_some(*value),
                 };
                 let inputs: Vec<ValueId> = operands.iter().enumerate().map(operand).collect::<Option<_>>()?;
@@ -154,20 +182,27 @@ impl<'m> Expansion<'m> {
             }
             Op::Concat => {
                 let axis = ops::concat_axis(node).filter(|&axis| axis < if is_stored(first) { 4 } else { 2 })?;
-                let inputs: Vec<ValueId> = operands.iter().map(|value| self.twins.get(value).copied()).collect::<Option<_>>()?;
+                let inputs: Vec<ValueId> =
+                    operands.iter().map(|value| self.twins.get(value).copied()).collect::<Option<_>>()?;
                 self.builder.concat(&inputs, axis)
             }
             Op::Slice => {
                 let slices = Slice::parse(node)?;
                 let fits = |slice: &Slice| match slice.axis {
                     0 => true,
-                    1 => !is_stored(first) && slice.step == 1 && slice.start.as_ref().is_some_and(is_whole_blocks) && is_whole_blocks(&shape[1]),
+                    1 => {
+                        !is_stored(first)
+                            && slice.step == 1
+                            && slice.start.as_ref().is_some_and(is_whole_blocks)
+                            && is_whole_blocks(&shape[1])
+                    }
                     axis => is_stored(first) && axis < 4,
                 };
                 self.builder.slice(*self.twins.get(&first).filter(|_| slices.iter().all(fits))?, &slices)?
             }
             Op::Pad => {
-                let pad = Pad::parse(node).filter(|pad| is_stored(first) && pad.pads[1] == (0, 0) && pad.pads[4] == (0, 0))?;
+                let pad = Pad::parse(node)
+                    .filter(|pad| is_stored(first) && pad.pads[1] == (0, 0) && pad.pads[4] == (0, 0))?;
                 self.builder.pad(self.twins[&first], &Pad { pads: pad.pads[..4].to_vec(), ..pad })?
             }
             _ => return None,

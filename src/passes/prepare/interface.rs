@@ -2,12 +2,15 @@
 
 use anyhow::{Context as _, Result, bail, ensure};
 
-use crate::ir::{Attribute, Declared, DeclaredDim, GraphId, Model, Node, Op, Origin, Port, Source, Use, Value, ValueId};
+use crate::ir::{
+    Attribute, Declared, DeclaredDim, GraphId, Model, Node, Op, Origin, Port, Source, Use, Value, ValueId,
+};
 use crate::ops::{self, inverse, permute};
 use crate::options::Options;
 
 pub fn is_changed_by(options: &Options) -> bool {
-    options.freeze_initializers || !(options.input_shapes.is_empty() && options.channels_last.is_empty() && options.channels_first.is_empty())
+    options.freeze_initializers
+        || !(options.input_shapes.is_empty() && options.channels_last.is_empty() && options.channels_first.is_empty())
 }
 
 /// Shapes are given in the layout that the model has before any change.
@@ -26,7 +29,9 @@ pub fn change(model: &mut Model, options: &Options) -> Result<()> {
         declare_known_outputs(model);
     }
     let mut turned = Vec::new();
-    for (flag, names, to_last) in [("--channels-last", &options.channels_last, true), ("--channels-first", &options.channels_first, false)] {
+    for (flag, names, to_last) in
+        [("--channels-last", &options.channels_last, true), ("--channels-first", &options.channels_first, false)]
+    {
         for name in names {
             ensure!(!turned.contains(&name), "{flag} {name}: its layout is changed twice");
             turn(model, name, to_last).with_context(|| format!("{flag} {name}"))?;
@@ -42,7 +47,9 @@ pub fn change(model: &mut Model, options: &Options) -> Result<()> {
 /// it more chances to, so a placeholder that several inputs use becomes nameless, which is what it meant.
 pub fn unname_placeholders(model: &mut Model) {
     let inputs = &mut model[GraphId::MAIN].inputs;
-    let has_placeholder = |port: &&Port| port.declared.shape().is_some_and(|dims| dims.iter().any(|dim| dim.name.is_some() && dim.symbol().is_none()));
+    let has_placeholder = |port: &&Port| {
+        port.declared.shape().is_some_and(|dims| dims.iter().any(|dim| dim.name.is_some() && dim.symbol().is_none()))
+    };
     if inputs.iter().filter(has_placeholder).count() > 1 {
         let dims = inputs.iter_mut().filter_map(|port| port.declared.tensor.as_mut()?.shape.as_mut()).flatten();
         dims.filter(|dim| dim.symbol().is_none()).for_each(|dim| dim.name = None);
@@ -66,7 +73,9 @@ fn names(ports: &[Port]) -> String {
 
 fn fix_shape(model: &mut Model, name: &str, sizes: &[usize]) -> Result<()> {
     let inputs = &mut model[GraphId::MAIN].inputs;
-    let Some(index) = inputs.iter().position(|port| *port.name == *name) else { bail!("the model's inputs are {}", names(inputs)) };
+    let Some(index) = inputs.iter().position(|port| *port.name == *name) else {
+        bail!("the model's inputs are {}", names(inputs))
+    };
     let tensor = inputs[index].declared.tensor.as_mut().context("that input is not a tensor")?;
     let shape = tensor.shape.get_or_insert_with(|| vec![DeclaredDim::default(); sizes.len()]);
     ensure!(shape.len() == sizes.len(), "that input has {} axes, not {}", shape.len(), sizes.len());
@@ -83,7 +92,8 @@ fn fix_shape(model: &mut Model, name: &str, sizes: &[usize]) -> Result<()> {
 fn declare_known_outputs(model: &mut Model) {
     for (index, port) in model[GraphId::MAIN].outputs().to_vec().into_iter().enumerate() {
         let inferred = model[port.value].facts.shape.clone().unwrap_or_default();
-        let declared = model[GraphId::MAIN].declared_output_mut(index).tensor.as_mut().and_then(|tensor| tensor.shape.as_mut());
+        let declared =
+            model[GraphId::MAIN].declared_output_mut(index).tensor.as_mut().and_then(|tensor| tensor.shape.as_mut());
         for (dim, size) in declared.filter(|dims| dims.len() == inferred.len()).into_iter().flatten().zip(inferred) {
             if let Some(size) = size.known() {
                 (dim.size, dim.name) = (Some(size), None);
@@ -96,15 +106,22 @@ fn declare_known_outputs(model: &mut Model) {
 fn turn(model: &mut Model, name: &str, to_last: bool) -> Result<()> {
     let graph = &model[GraphId::MAIN];
     let input = graph.inputs.iter().position(|port| *port.name == *name);
-    let outputs: Vec<usize> = (0..graph.outputs().len()).filter(|&index| *graph.outputs()[index].name == *name).collect();
+    let outputs: Vec<usize> =
+        (0..graph.outputs().len()).filter(|&index| *graph.outputs()[index].name == *name).collect();
     let port = match (input, outputs.first()) {
         (Some(index), None) => graph.inputs[index].clone(),
         (None, Some(&index)) => graph.outputs()[index].clone(),
         (Some(_), Some(_)) => bail!("it is both an input and an output"),
-        (None, None) => bail!("the model's inputs are {} and its outputs are {}", names(&graph.inputs), names(graph.outputs())),
+        (None, None) => {
+            bail!("the model's inputs are {} and its outputs are {}", names(&graph.inputs), names(graph.outputs()))
+        }
     };
     ensure!(!matches!(model[port.value].source, Source::Default(..) | Source::Sparse(..)), "it has an initializer");
-    let rank = model[port.value].shape().map(<[_]>::len).or(port.declared.shape().map(<[_]>::len)).context("its rank is not known")?;
+    let rank = model[port.value]
+        .shape()
+        .map(<[_]>::len)
+        .or(port.declared.shape().map(<[_]>::len))
+        .context("its rank is not known")?;
     ensure!(rank >= 3, "it has {rank} axes, and a batch, channels and a spatial axis need 3");
     let channels_last: Vec<usize> = [0].into_iter().chain(2..rank).chain([1]).collect();
     let perm = if to_last { channels_last } else { inverse(&channels_last) };
@@ -130,5 +147,12 @@ fn turn(model: &mut Model, name: &str, to_last: bool) -> Result<()> {
 }
 
 fn add_transpose(model: &mut Model, input: ValueId, output: ValueId, perm: &[usize], position: u32) {
-    model.add_node(Node::new(Op::Transpose, &[input], output, vec![Attribute::new("perm", perm)], GraphId::MAIN, Origin { position, name: model[output].name.clone() }));
+    model.add_node(Node::new(
+        Op::Transpose,
+        &[input],
+        output,
+        vec![Attribute::new("perm", perm)],
+        GraphId::MAIN,
+        Origin { position, name: model[output].name.clone() },
+    ));
 }

@@ -27,7 +27,11 @@ fn scalar_chain(node: NodeView, index: usize) -> Option<(ValueId, f64, f64)> {
     // Longer chains are merged by another rule.
     for _ in 0..4 {
         let source = model.producer(value).filter(|source| source.graph == node.graph && model[value].has_one_reader());
-        let Some((affine, (gain, offset))) = source.and_then(Affine::parse).and_then(|affine| affine.uniform().map(|numbers| (affine, numbers))) else { break };
+        let Some((affine, (gain, offset))) =
+            source.and_then(Affine::parse).and_then(|affine| affine.uniform().map(|numbers| (affine, numbers)))
+        else {
+            break;
+        };
         (value, scale, shift) = (affine.input, scale * gain, shift + scale * offset);
     }
     Some((value, scale, shift))
@@ -35,7 +39,12 @@ fn scalar_chain(node: NodeView, index: usize) -> Option<(ValueId, f64, f64)> {
 
 /// The input and bounds of a node that clamps.
 fn clamp(node: NodeView) -> Option<(usize, f32, f32)> {
-    let bound = |data, other| Some((data, node.scalar(other).filter(|bound| bound.is_finite() && node.rank(data) >= node.rank(other))? as f32));
+    let bound = |data, other| {
+        Some((
+            data,
+            node.scalar(other).filter(|bound| bound.is_finite() && node.rank(data) >= node.rank(other))? as f32,
+        ))
+    };
     match (&node.op, Activation::parse(node)) {
         (_, Some(Activation::Relu)) => Some((0, 0.0, f32::INFINITY)),
         (_, Some(Activation::Clip { low, high })) => Some((0, low, high)),
@@ -50,10 +59,16 @@ fn clip(builder: &mut Builder, node: NodeView) -> Option<ValueId> {
     let (data, mut low, mut high) = clamp(node)?;
     // These operators pass NaN on in different ways.
     let mut input = node.input(data).filter(|&input| builder.value(input).is_finite())?;
-    if let Some((source, (inner, inner_low, inner_high))) = node.private_source(data).and_then(|source| Some((source, clamp(source)?))) {
+    if let Some((source, (inner, inner_low, inner_high))) =
+        node.private_source(data).and_then(|source| Some((source, clamp(source)?)))
+    {
         (input, low, high) = (source.input(inner)?, inner_low.clamp(low, high), inner_high.clamp(low, high));
     }
-    let activation = if low == 0.0 && high >= f32::MAX { Activation::Relu } else { Activation::Clip { low: low.max(f32::MIN), high: high.min(f32::MAX) } };
+    let activation = if low == 0.0 && high >= f32::MAX {
+        Activation::Relu
+    } else {
+        Activation::Clip { low: low.max(f32::MIN), high: high.min(f32::MAX) }
+    };
     (Some(input) != node.input(data) || activation.op() != node.op).then(|| builder.activation(input, activation))
 }
 
@@ -66,12 +81,19 @@ fn leaky_relu(builder: &mut Builder, node: NodeView) -> Option<ValueId> {
 /// intercept `b/c`.
 fn hard_gate(builder: &mut Builder, node: NodeView) -> Option<ValueId> {
     let (input, gate, factor) = node.either_order(|data, gate| {
-        let ((input, gain, 0.0), (clipped, outer, 0.0)) = (scalar_chain(node, data)?, scalar_chain(node, gate)?) else { return None };
+        let ((input, gain, 0.0), (clipped, outer, 0.0)) = (scalar_chain(node, data)?, scalar_chain(node, gate)?) else {
+            return None;
+        };
         let clip = node.model().producer(clipped).filter(|clip| clip.sole_reader().is_some())?;
         let Some(Activation::Clip { low: 0.0, high }) = Activation::parse(clip) else { return None };
-        let (_, slope, intercept) = scalar_chain(clip, 0).filter(|chain| chain.0 == input && high > 0.0 && high < 1e6)?;
+        let (_, slope, intercept) =
+            scalar_chain(clip, 0).filter(|chain| chain.0 == input && high > 0.0 && high < 1e6)?;
         let top = f64::from(high);
-        Some((input, Activation::HardSigmoid { alpha: (slope / top) as f32, beta: (intercept / top) as f32 }, gain * outer * top))
+        Some((
+            input,
+            Activation::HardSigmoid { alpha: (slope / top) as f32, beta: (intercept / top) as f32 },
+            gain * outer * top,
+        ))
     })?;
     let gate = builder.activation(input, gate);
     let gated = builder.op(Op::Mul, &[input, gate]);
@@ -91,8 +113,13 @@ fn sigmoid(builder: &mut Builder, node: NodeView) -> Option<ValueId> {
 /// folded into the next filter and the pattern lost.
 fn gelu(builder: &mut Builder, node: NodeView) -> Option<ValueId> {
     let half = Affine::parse(node).filter(|affine| affine.uniform() == Some((0.5, 0.0)))?;
-    let feeds_conv = node.result()?.readers().any(|reader| matches!(node.model()[reader].op, Op::Conv | Op::ConvTranspose));
-    let product = node.model().producer(half.input).filter(|product| feeds_conv && product.sole_reader().is_some())?.of(Op::Mul)?;
+    let feeds_conv =
+        node.result()?.readers().any(|reader| matches!(node.model()[reader].op, Op::Conv | Op::ConvTranspose));
+    let product = node
+        .model()
+        .producer(half.input)
+        .filter(|product| feeds_conv && product.sole_reader().is_some())?
+        .of(Op::Mul)?;
     let (input, gate) = product.either_order(|data, gate| {
         let (curve, 1.0, 1.0) = scalar_chain(product, gate)? else { return None };
         node.model().producer(curve).filter(|curve| matches!(curve.op, Op::Erf | Op::Tanh))?;
@@ -105,7 +132,8 @@ fn gelu(builder: &mut Builder, node: NodeView) -> Option<ValueId> {
 /// Keras spells PRelu as `Relu(x) + k * Relu(-x)`, where the slope is `-k`.
 fn prelu(builder: &mut Builder, node: NodeView) -> Option<ValueId> {
     let (input, scaling, factors) = node.either_order(|positive, negative| {
-        let input = node.private_source(positive).filter(|_| node.op == Op::Add || positive == 0)?.of(Op::Relu)?.input(0)?;
+        let input =
+            node.private_source(positive).filter(|_| node.op == Op::Add || positive == 0)?.of(Op::Relu)?.input(0)?;
         let scaling = node.private_source(negative)?.of(Op::Mul)?;
         scaling.either_order(|data, factors| {
             let relu = scaling.private_source(data)?.of(Op::Relu)?;
@@ -113,7 +141,10 @@ fn prelu(builder: &mut Builder, node: NodeView) -> Option<ValueId> {
             (fits && scalar_chain(relu, 0)? == (input, -1.0, 0.0)).then_some((input, scaling, factors))
         })
     })?;
-    let slopes = scaling.value(factors).filter(|factors| factors.constant().is_some() && factors.is_finite()).and(scaling.input(factors))?;
+    let slopes = scaling
+        .value(factors)
+        .filter(|factors| factors.constant().is_some() && factors.is_finite())
+        .and(scaling.input(factors))?;
     let slopes = if node.op == Op::Add { builder.op(Op::Neg, &[slopes]) } else { slopes };
     Some(builder.op(Op::PRelu, &[input, slopes]))
 }

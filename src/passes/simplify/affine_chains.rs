@@ -22,7 +22,8 @@ pub fn rule(_: &Context, node: NodeView) -> Option<Patch> {
             match Activation::parse(source) {
                 Some(Activation::Clip { low, high }) => {
                     let (scale, shift) = affine.uniform()?;
-                    let [low, high] = [low, high].map(|bound| ((f64::from(bound) * scale + shift) as f32).clamp(f32::MIN, f32::MAX));
+                    let [low, high] =
+                        [low, high].map(|bound| ((f64::from(bound) * scale + shift) as f32).clamp(f32::MIN, f32::MAX));
                     builder.activation(input, Activation::Clip { low, high })
                 }
                 _ => builder.copy(&[input]),
@@ -51,7 +52,9 @@ fn leads_to_conv(node: NodeView, affine: &Affine, steps: usize) -> bool {
     let is_rising = affine.scales().iter().all(|&scale| scale > 0.0);
     let commutes = match Activation::parse(node) {
         Some(Activation::Relu | Activation::LeakyRelu { .. }) => is_rising && !affine.is_shifted(),
-        Some(Activation::Clip { .. }) => is_rising && affine.uniform().is_some() && node.value(0).is_some_and(|input| input.is_finite()),
+        Some(Activation::Clip { .. }) => {
+            is_rising && affine.uniform().is_some() && node.value(0).is_some_and(|input| input.is_finite())
+        }
         _ if node.present_outputs().count() > 1 => false,
         _ => match Pool::parse(node) {
             Some(pool) if pool.is_max => is_rising && !pool.may_overshoot() && !pool.window.is_dilated(),
@@ -59,6 +62,8 @@ fn leads_to_conv(node: NodeView, affine: &Affine, steps: usize) -> bool {
             None => node.op == Op::GlobalAveragePool,
         },
     };
-    let absorbs = |source: NodeView| Conv::with_constants(source).is_some() || (steps > 1 && leads_to_conv(source, affine, steps - 1));
+    let absorbs = |source: NodeView| {
+        Conv::with_constants(source).is_some() || (steps > 1 && leads_to_conv(source, affine, steps - 1))
+    };
     commutes && node.private_source(0).is_some_and(absorbs)
 }

@@ -35,6 +35,8 @@ fn live_branch(model: &Model, node: NodeId) -> Option<GraphId> {
     let is_well_formed = model[branch].inputs.is_empty() && model[branch].outputs().len() == node.outputs.len();
     // A sparse initializer would be left behind.
     let read = model.nodes_under(branch).flat_map(|inner| model[inner].present_inputs());
-    let is_dense = read.chain(model[branch].outputs().iter().map(|port| port.value)).all(|value| !matches!(model[value].source, Source::Sparse(..)));
+    let is_dense = read
+        .chain(model[branch].outputs().iter().map(|port| port.value))
+        .all(|value| !matches!(model[value].source, Source::Sparse(..)));
     (is_well_formed && is_dense && node.output(0).is_some()).then_some(branch)
 }

@@ -15,7 +15,8 @@ pub fn rule(_: &Context, node: NodeView) -> Option<Patch> {
     let mut conv = Conv::parse(conv_node).filter(|conv| conv.window.is_explicit() && !conv.window.is_strided())?;
     for extent in &mut conv.window.extents {
         let Extent { dilation, before, after, .. } = *extent;
-        *extent = Extent { dilation: dilation * back.size, before: before * back.size, after: after * back.size, ..*extent };
+        *extent =
+            Extent { dilation: dilation * back.size, before: before * back.size, after: after * back.size, ..*extent };
     }
     let mut builder = Builder::at(conv_node);
     conv.input = builder.transpose(to_batch.input(0)?, &SWAP);
@@ -25,5 +26,7 @@ pub fn rule(_: &Context, node: NodeView) -> Option<Patch> {
 }
 
 fn behind_swap(node: NodeView) -> Option<NodeView> {
-    node.private_source(0).filter(|&source| ops::permutation(source).is_some_and(|perm| perm == SWAP))?.private_source(0)
+    node.private_source(0)
+        .filter(|&source| ops::permutation(source).is_some_and(|perm| perm == SWAP))?
+        .private_source(0)
 }

@@ -62,7 +62,9 @@ pub fn merge(model: &mut Model, _: &Context) -> Result<usize> {
 }
 
 fn constant_key(model: &Model, value: ValueId) -> Option<Key> {
-    let tensor = model[value].constant().filter(|tensor| tensor.len() <= SMALL && tensor.dtype().size().is_some() && tensor.recipe().is_none())?;
+    let tensor = model[value]
+        .constant()
+        .filter(|tensor| tensor.len() <= SMALL && tensor.dtype().size().is_some() && tensor.recipe().is_none())?;
     let is_output = model[value].readers().count() < model[value].uses().len();
     (!is_output).then(|| Key::Constant(tensor.dtype(), tensor.dims().to_vec(), tensor.bytes()))
 }

@@ -38,7 +38,11 @@ fn after_conv(node: NodeView) -> Option<Patch> {
     let bias = bias.iter().enumerate().map(|(channel, bias)| bias * affine.scale(channel) + affine.shift(channel));
     let mut builder = Builder::at(source);
     let bias = builder.bias(bias.collect());
-    let weight = if affine.is_scaled() { builder.constant("weight", scaled(weight, conv.group, !conv.is_transposed(), &affine)) } else { conv.weight };
+    let weight = if affine.is_scaled() {
+        builder.constant("weight", scaled(weight, conv.group, !conv.is_transposed(), &affine))
+    } else {
+        conv.weight
+    };
     let folded = builder.conv(&Conv { weight, bias, ..conv });
     builder.replacing(node, folded)
 }
@@ -50,7 +54,9 @@ fn keeps_non_finite(node: NodeView, affine: &Affine) -> bool {
 
 /// `W*(s*x + t) + b = (W*s)*x + (W*t + b)`. Padding is not shifted, so under it only the scale can go.
 fn before_conv(node: NodeView) -> Option<Patch> {
-    let source = node.private_source(0).filter(|&source| matches!(node.op, Op::Conv | Op::ConvTranspose) && !is_quantized(source))?;
+    let source = node
+        .private_source(0)
+        .filter(|&source| matches!(node.op, Op::Conv | Op::ConvTranspose) && !is_quantized(source))?;
     let affine = Affine::parse(source).filter(|affine| keeps_non_finite(node, affine))?;
     // One that the convolution before can absorb whole is better left to that.
     let (mut conv, weight, mut bias) = Conv::with_constants(node).filter(|_| after_conv(source).is_none())?;
@@ -64,10 +70,11 @@ fn before_conv(node: NodeView) -> Option<Patch> {
         // A large shift cancels against the sum of products, and takes the result's digits with it.
         let is_mild = |channel| affine.shift(channel).abs() <= 256.0 * affine.scale(channel).abs();
         ((0..conv.inputs).all(is_mild) && weight.range().is_some()).then_some(())?;
-        let (depth, taps) = (weight.dims()[1], conv.window.taps());
+        let (depth, shifts) =
+            (weight.dims()[1], (0..conv.inputs).map(|channel| affine.shift(channel)).collect::<Vec<_>>());
         for (output, bias) in bias.iter_mut().enumerate() {
             let first = output / (conv.outputs / conv.group) * depth;
-            *bias += weight.row(output).iter().enumerate().map(|(at, &weight)| f64::from(weight) * affine.shift(first + at / taps)).sum::<f64>();
+            *bias += weight.row_times(output, &shifts[first..first + depth]);
         }
     }
     builder.move_to(node);
@@ -80,15 +87,25 @@ fn after_product(node: NodeView) -> Option<Patch> {
     let affine = Affine::parse(node)?;
     let source = private_source(node, &affine)?;
     let gemm = Gemm::parse(source).filter(|gemm| gemm.beta.is_finite() && keeps_non_finite(source, &affine))?;
-    let weight = source.constant(1).filter(|weight| weight.dtype() == DType::F32 && weight.dims().len() == 2 && weight.len() > 0)?;
+    let weight = source
+        .constant(1)
+        .filter(|weight| weight.dtype() == DType::F32 && weight.dims().len() == 2 && weight.len() > 0)?;
     let columns = weight.dims()[usize::from(!gemm.transposes[1])];
     let bias = match source.input(2) {
-        Some(_) => source.constant(2).filter(|bias| bias.len() == 1 || bias.dims() == [columns] || bias.dims() == [1, columns])?.to_f64()?,
+        Some(_) => source
+            .constant(2)
+            .filter(|bias| bias.len() == 1 || bias.dims() == [columns] || bias.dims() == [1, columns])?
+            .to_f64()?,
         None => vec![0.0],
     };
-    let bias = (0..columns).map(|at| bias[at % bias.len()] * f64::from(gemm.beta) * affine.scale(at) + affine.shift(at));
+    let bias =
+        (0..columns).map(|at| bias[at % bias.len()] * f64::from(gemm.beta) * affine.scale(at) + affine.shift(at));
     let mut builder = Builder::at(source);
-    let weight = if affine.is_scaled() { builder.constant("weight", scaled(weight, 1, gemm.transposes[1], &affine)) } else { source.input(1)? };
+    let weight = if affine.is_scaled() {
+        builder.constant("weight", scaled(weight, 1, gemm.transposes[1], &affine))
+    } else {
+        source.input(1)?
+    };
     let inputs = [source.input(0)?, weight, builder.floats("bias", vec![columns], bias)];
     let folded = builder.copy_with(&inputs, source.attributes_with("beta", 1.0_f32))[0];
     builder.replacing(node, folded)

@@ -14,7 +14,10 @@ pub fn rule(_: &Context, node: NodeView) -> Option<Patch> {
 
 fn passed_through(node: NodeView) -> Option<ValueId> {
     let keeps_shape = |index| node.shape(index).is_some() && node.shape(index) == node.result_shape();
-    let is_all = |index, number| node.facts(index).is_some_and(|facts| facts.range.is_some_and(|range| (range.low, range.high) == (number, number)));
+    let is_all = |index, number| {
+        node.facts(index)
+            .is_some_and(|facts| facts.range.is_some_and(|range| (range.low, range.high) == (number, number)))
+    };
     let neutral = |data, other, number| node.input(data).filter(|_| keeps_shape(data) && is_all(other, number));
     let is_identity = match node.op {
         Op::Identity => true,
@@ -39,7 +42,10 @@ fn passed_through(node: NodeView) -> Option<ValueId> {
 /// A Concat without the inputs that add nothing along its axis.
 fn without_empty_parts(node: NodeView) -> Option<Patch> {
     let axis = ops::concat_axis(node).filter(|_| node.result_shape().is_some())?;
-    let kept: Vec<ValueId> = node.present_inputs().filter(|&input| node.model()[input].shape().and_then(|shape| shape.get(axis)) != Some(&Dim::Known(0))).collect();
+    let kept: Vec<ValueId> = node
+        .present_inputs()
+        .filter(|&input| node.model()[input].shape().and_then(|shape| shape.get(axis)) != Some(&Dim::Known(0)))
+        .collect();
     if kept.is_empty() || kept.len() == node.inputs.len() {
         return None;
     }

@@ -30,7 +30,9 @@ pub fn push(model: &mut Model, _: &Context) -> Result<usize> {
             frequency.entry([0].into_iter().chain(2..rank).chain([1]).collect()).or_default();
         }
         let ranks: Vec<usize> = frequency.keys().map(Vec::len).collect();
-        for perm in nodes().filter_map(ops::permutation).filter(|perm| ranks.contains(&perm.len()) && !ops::is_identity(perm)) {
+        for perm in
+            nodes().filter_map(ops::permutation).filter(|perm| ranks.contains(&perm.len()) && !ops::is_identity(perm))
+        {
             *frequency.entry(perm).or_default() += 1;
         }
         let is_used = |perm: &Vec<usize>| frequency[perm] > 0 || frequency.contains_key(&inverse(perm));
@@ -50,7 +52,11 @@ pub fn push(model: &mut Model, _: &Context) -> Result<usize> {
 fn transposes_by(node: NodeView, perm: &[usize]) -> bool {
     match (&node.op, node.shape(0)) {
         (Op::Transpose, Some(_)) => ops::permutation(node).is_some_and(|own| own == perm),
-        (Op::Reshape, Some(shape)) => shape.len() == perm.len() && moves_no_data(shape, perm) && node.result_shape() == Some(&permute(shape, perm)),
+        (Op::Reshape, Some(shape)) => {
+            shape.len() == perm.len()
+                && moves_no_data(shape, perm)
+                && node.result_shape() == Some(&permute(shape, perm))
+        }
         _ => false,
     }
 }
@@ -99,7 +105,9 @@ fn plan(model: &Model, graph: GraphId, perm: &[usize]) -> Option<Patch> {
     let mut turned: FxHashMap<ValueId, ValueId> = FxHashMap::default();
     for (node, role) in &roles {
         builder.move_to(*node);
-        let mut turn = |builder: &mut Builder, value: ValueId| *turned.entry(value).or_insert_with(|| builder.transpose(value, &back));
+        let mut turn = |builder: &mut Builder, value: ValueId| {
+            *turned.entry(value).or_insert_with(|| builder.transpose(value, &back))
+        };
         match role {
             Role::Start => _ = turned.insert(node.output(0)?, node.input(0)?),
             Role::End => {
@@ -107,7 +115,8 @@ fn plan(model: &Model, graph: GraphId, perm: &[usize]) -> Option<Patch> {
                 builder.replace(node.output(0)?, input);
             }
             Role::Between(how) => {
-                let inputs: Vec<ValueId> = how.reads(*node).into_iter().map(|value| turn(&mut builder, value)).collect();
+                let inputs: Vec<ValueId> =
+                    how.reads(*node).into_iter().map(|value| turn(&mut builder, value)).collect();
                 let is_turned = !how.writes(*node).is_empty();
                 for (old, new) in node.present_outputs().zip(how.emit(&mut builder, &inputs, perm)?) {
                     let restored = if is_turned { builder.transpose(new, perm) } else { new };

@@ -8,7 +8,10 @@ pub fn rule(_: &Context, node: NodeView) -> Option<Patch> {
     if !ops::is_reshape(&node.op) {
         return None;
     }
-    let merged = node.source(0).filter(|source| ops::is_reshape(&source.op)).and_then(|source| reshaping(node, source.input(0)?));
+    let merged = node
+        .source(0)
+        .filter(|source| ops::is_reshape(&source.op))
+        .and_then(|source| reshaping(node, source.input(0)?));
     merged.or_else(|| with_constant_target(node))
 }
 
@@ -23,8 +26,11 @@ fn reshaping(node: NodeView, input: ValueId) -> Option<Patch> {
 /// A computed size that is the input's own can be written as 0, and then the arithmetic behind it is dead.
 fn with_constant_target(node: NodeView) -> Option<Patch> {
     let computed = node.of(Op::Reshape).filter(|_| node.constant(1).is_none() && !node.flag("allowzero"))?;
-    let entry = |(axis, size): (usize, &Option<Dim>)| size.as_ref()?.known().or((node.shape(0)?.get(axis) == size.as_ref()).then_some(0));
-    let Some(target) = computed.facts(1)?.contents.as_ref()?.iter().enumerate().map(entry).collect::<Option<Vec<_>>>() else {
+    let entry = |(axis, size): (usize, &Option<Dim>)| {
+        size.as_ref()?.known().or((node.shape(0)?.get(axis) == size.as_ref()).then_some(0))
+    };
+    let Some(target) = computed.facts(1)?.contents.as_ref()?.iter().enumerate().map(entry).collect::<Option<Vec<_>>>()
+    else {
         return reshaping(node, node.input(0)?);
     };
     let mut builder = Builder::at(node);

@@ -24,11 +24,16 @@ impl Turned {
         let keeps_rank = node.result_shape()?.len() == rank;
         let has_all_outputs = node.outputs.iter().all(Option::is_some);
         if ops::is_elementwise(&node.op) {
-            let fits = |index| node.rank(index).is_none_or(|own| own == rank || node.constant(index).is_some() || node.is_scalar(index));
+            let fits = |index| {
+                node.rank(index)
+                    .is_none_or(|own| own == rank || node.constant(index).is_some() || node.is_scalar(index))
+            };
             return (keeps_rank && has_all_outputs && (0..node.inputs.len()).all(fits)).then_some(Self::Elementwise);
         }
         if node.op == Op::Unsqueeze && keeps_rank {
-            return ops::squeezed_axes(node).filter(|axes| keeps_order(axes, perm)).map(|axes| Self::Unsqueeze(moved(&axes, perm)));
+            return ops::squeezed_axes(node)
+                .filter(|axes| keeps_order(axes, perm))
+                .map(|axes| Self::Unsqueeze(moved(&axes, perm)));
         }
         if node.rank(0)? != rank || !has_all_outputs {
             return None;
@@ -39,11 +44,15 @@ impl Turned {
             Op::Gather if node.rank(1)? == 1 => Self::Along(perm[ops::gather_axis(node)?]),
             Op::Softmax | Op::LogSoftmax if node.opset() >= 13 => Self::Along(perm[ops::softmax_axis(node)?]),
             Op::Slice => {
-                let slices = Slice::parse(node)?.into_iter().map(|slice| slice.bounds().map(|_| Slice { axis: perm[slice.axis], ..slice }));
+                let slices = Slice::parse(node)?
+                    .into_iter()
+                    .map(|slice| slice.bounds().map(|_| Slice { axis: perm[slice.axis], ..slice }));
                 Self::Slice(slices.collect::<Option<_>>()?)
             }
             Op::Pad => {
-                let pad = Pad::parse(node).filter(|pad| pad.value == Some(0.0) || (pad.value.is_some() && node.dtype(0) == Some(DType::F32)))?;
+                let pad = Pad::parse(node).filter(|pad| {
+                    pad.value == Some(0.0) || (pad.value.is_some() && node.dtype(0) == Some(DType::F32))
+                })?;
                 Self::Pad(Pad { pads: permute(&pad.pads, &back), ..pad })
             }
             // The runtime interpolates only the last two axes, or the middle two.
@@ -51,10 +60,14 @@ impl Turned {
                 let scales = permute(&Resize::whole_factors(node)?, &back);
                 (scales.len() > 2 && scales[..2] == [1, 1]).then_some(Self::Resize(scales))?
             }
-            Op::Squeeze => Self::Squeeze(moved(&ops::squeezed_axes(node).filter(|axes| !axes.is_empty() && keeps_order(axes, perm))?, perm)),
+            Op::Squeeze => Self::Squeeze(moved(
+                &ops::squeezed_axes(node).filter(|axes| !axes.is_empty() && keeps_order(axes, perm))?,
+                perm,
+            )),
             _ => {
                 let reduce = Reduce::parse(node).filter(|reduce| Reduce::is(&node.op) && !reduce.axes.is_empty())?;
-                (reduce.keeps_dims || keeps_order(&reduce.axes, perm)).then(|| Self::Reduce(Reduce { axes: moved(&reduce.axes, perm), ..reduce }))?
+                (reduce.keeps_dims || keeps_order(&reduce.axes, perm))
+                    .then(|| Self::Reduce(Reduce { axes: moved(&reduce.axes, perm), ..reduce }))?
             }
         })
     }
@@ -62,7 +75,8 @@ impl Turned {
     /// The inputs that must be turned.
     pub fn reads(&self, node: NodeView) -> Vec<ValueId> {
         let count = if matches!(self, Self::Unsqueeze(_)) { 0 } else { ops::operand_count(node) };
-        let is_free = |index| node.constant(index).is_some() || (matches!(self, Self::Elementwise) && node.is_scalar(index));
+        let is_free =
+            |index| node.constant(index).is_some() || (matches!(self, Self::Elementwise) && node.is_scalar(index));
         (0..count).filter(|&index| !is_free(index)).filter_map(|index| node.input(index)).collect()
     }
 
@@ -83,7 +97,11 @@ impl Turned {
         for (index, input) in node.present_inputs().enumerate().take(ops::operand_count(node)) {
             inputs.push(match pairs.next_if(|(read, _)| **read == input) {
                 Some((_, &turned)) => turned,
-                None if matches!(self, Self::Unsqueeze(..)) || (matches!(self, Self::Elementwise) && node.is_scalar(index)) => input,
+                None if matches!(self, Self::Unsqueeze(..))
+                    || (matches!(self, Self::Elementwise) && node.is_scalar(index)) =>
+                {
+                    input
+                }
                 // Constant folding finishes this.
                 None => {
                     let missing: Vec<usize> = (0..perm.len() - node.rank(index)?).collect();

@@ -8,7 +8,7 @@
 //! and one node does the work of a small matrix product.
 
 use super::plan::{MOST_ROWS, Plan, Step};
-use super::scheme::{Scheme, bands};
+use super::scheme::{Scheme, band_taps, bands};
 use crate::ir::{Dim, Op, ValueId};
 use crate::ops::{Conv, Extent};
 use crate::rewrite::Builder;
@@ -17,7 +17,9 @@ use crate::tensor::Matrix;
 /// `conv` as `plan` says, with an output of `size`.
 pub fn build(builder: &mut Builder, conv: &Conv, plan: &Plan, size: &[Dim]) -> Option<ValueId> {
     let linear = Conv { sum: None, activation: None, ..conv.clone() };
-    let is_exact = plan.steps.iter().all(|step| &size[step.axis].div_ceil(step.scheme.tile() as i64) * step.scheme.tile() as i64 == size[step.axis]);
+    let is_exact = plan.steps.iter().all(|step| {
+        &size[step.axis].div_ceil(step.scheme.tile() as i64) * step.scheme.tile() as i64 == size[step.axis]
+    });
     let first = plan.steps.iter().map(|step| step.scheme.early_tiles() * step.scheme.tile()).sum();
     if let [Step { axis: 0, scheme, .. }, inner @ ..] = &plan.steps[..]
         && is_exact
@@ -33,7 +35,11 @@ pub fn build(builder: &mut Builder, conv: &Conv, plan: &Plan, size: &[Dim]) -> O
         && first == 0
     {
         // A window that ends on a tap of zero crops, and takes the Sum and activation too.
-        let extents = [rows, columns].map(|extra| Extent { kernel: 1 + usize::from(extra > 0), dilation: extra.max(1), ..Extent::POINT });
+        let extents = [rows, columns].map(|extra| Extent {
+            kernel: 1 + usize::from(extra > 0),
+            dilation: extra.max(1),
+            ..Extent::POINT
+        });
         let taps: Vec<f64> = (0..extents[0].kernel * extents[1].kernel).map(|tap| f64::from(tap == 0)).collect();
         let crop = builder.stencil(tiled, extents, &taps)?;
         return Some(builder.conv(&Conv { sum: conv.sum, activation: conv.activation, ..crop }));
@@ -59,16 +65,37 @@ pub fn along(conv: &Conv, axis: usize, taps: &Matrix, extent: Extent) -> (Matrix
 }
 
 /// `conv` reduced to `products` along `axis`, one after another in its channels, for an `input` that holds them so.
-fn reduced(builder: &mut Builder, conv: &Conv, scheme: &Scheme, axis: usize, products: &[usize], input: ValueId) -> Option<Conv> {
-    let (mixes, extents): (Vec<_>, Vec<_>) = products.iter().map(|&product| along(conv, axis, &scheme.filter.only_row(product), Extent::POINT)).unzip();
+fn reduced(
+    builder: &mut Builder,
+    conv: &Conv,
+    scheme: &Scheme,
+    axis: usize,
+    products: &[usize],
+    input: ValueId,
+) -> Option<Conv> {
+    let (mixes, extents): (Vec<_>, Vec<_>) =
+        products.iter().map(|&product| along(conv, axis, &scheme.filter.only_row(product), Extent::POINT)).unzip();
     let mixed = builder.mixed_conv(conv, &mixes, extents[0], |copy| Some(products[copy]) == scheme.bias_product())?;
-    Some(Conv { input, group: conv.group * products.len(), inputs: conv.inputs * products.len(), sum: None, activation: None, ..mixed })
+    Some(Conv {
+        input,
+        group: conv.group * products.len(),
+        inputs: conv.inputs * products.len(),
+        sum: None,
+        activation: None,
+        ..mixed
+    })
 }
 
 /// One transform and one convolution for each product.
-fn each_product(builder: &mut Builder, conv: &Conv, scheme: &Scheme, axis: usize, inner: &[Step]) -> Option<Vec<ValueId>> {
+fn each_product(
+    builder: &mut Builder,
+    conv: &Conv,
+    scheme: &Scheme,
+    axis: usize,
+    inner: &[Step],
+) -> Option<Vec<ValueId>> {
     let product = |product: usize| {
-        let stencil = scheme.stencil(product);
+        let stencil = &scheme.stencils[product];
         let mut extents = [Extent::POINT; 2];
         extents[axis] = stencil.extent;
         let transform = builder.stencil(conv.input, extents, &stencil.taps)?;
@@ -80,7 +107,8 @@ fn each_product(builder: &mut Builder, conv: &Conv, scheme: &Scheme, axis: usize
 }
 
 fn multiply(builder: &mut Builder, matrix: &Matrix, stack: ValueId) -> Option<ValueId> {
-    let mut matrix = builder.floats("transform", vec![matrix.rows(), matrix.columns()], matrix.values().iter().copied());
+    let mut matrix =
+        builder.floats("transform", vec![matrix.rows(), matrix.columns()], matrix.values().iter().copied());
     let mut leading = builder.shape(stack)?;
     // In release 1.29 and earlier, MatMul cannot broadcast to an empty batch.
     if leading[0].known().is_none() {
@@ -101,13 +129,18 @@ fn along_height(builder: &mut Builder, conv: &Conv, scheme: &Scheme, inner: &[St
     let shape = [batch.clone(), channels.into(), &tiles * scheme.tile() as i64, width.clone()];
 
     let Some(columns) = width.size() else {
-        let stack = builder.reshape(stack, &[batch, blocks, tiles, scheme.len().into(), &width * block as i64], &sources)?;
+        let stack =
+            builder.reshape(stack, &[batch, blocks, tiles, scheme.len().into(), &width * block as i64], &sources)?;
         let rows = multiply(builder, &scheme.output, stack)?;
         let result = builder.reshape(rows, &shape, &sources)?;
         return Some(builder.finish_conv(conv, result));
     };
     let tile_count = Dim::product([&batch, &blocks, &tiles]);
-    let stack = builder.reshape(stack, &[tile_count.clone(), block.into(), Dim::ONE, (scheme.len() * columns).into()], &sources)?;
+    let stack = builder.reshape(
+        stack,
+        &[tile_count.clone(), block.into(), Dim::ONE, (scheme.len() * columns).into()],
+        &sources,
+    )?;
     let mut combine = combine(builder, scheme, stack, columns)?;
     if let Some(sum) = conv.sum {
         combine.sum = Some(builder.reshape(sum, &[tile_count, block.into(), scheme.tile().into(), width], &sources)?);
@@ -122,8 +155,8 @@ fn along_width(builder: &mut Builder, conv: &Conv, step: &Step, inner: &[Step]) 
         let (batch, channels, height, width) = builder.blocked_shape(conv.input)?;
         let rows = channels / block * height.size()?;
         let input = builder.reshape(conv.input, &[batch.clone(), block.into(), rows.into(), width], &[])?;
-        let (bands, taps) = bands(&scheme.input, rows);
-        let transform = builder.stencil(input, [bands, scheme.full_window()], &taps)?;
+        let transform =
+            builder.stencil(input, [bands(scheme.len(), rows), scheme.full_window()], &band_taps(&scheme.input))?;
         let transformed = builder.conv(&transform);
         let tiles = builder.blocked_shape(transformed)?.3;
         let input = builder.reshape(transformed, &[batch, (channels * scheme.len()).into(), height, tiles], &[])?;
@@ -143,12 +176,17 @@ fn along_width(builder: &mut Builder, conv: &Conv, step: &Step, inner: &[Step]) 
         }
         // Unlike a MatMul, this can take an activation.
         Some(len) => {
-            let row = builder.reshape(stack, &[phase[0].clone(), block.into(), Dim::ONE, (scheme.len() * len / block).into()], &[])?;
+            let row = builder.reshape(
+                stack,
+                &[phase[0].clone(), block.into(), Dim::ONE, (scheme.len() * len / block).into()],
+                &[],
+            )?;
             let combine = combine(builder, scheme, row, len / block)?;
             builder.conv(&combine)
         }
         None => {
-            let flat = builder.reshape(stack, &[phase[0].clone(), scheme.len().into(), Dim::product(&phase[1..])], &[])?;
+            let flat =
+                builder.reshape(stack, &[phase[0].clone(), scheme.len().into(), Dim::product(&phase[1..])], &[])?;
             multiply(builder, &scheme.output, flat)?
         }
     };
@@ -157,20 +195,32 @@ fn along_width(builder: &mut Builder, conv: &Conv, step: &Step, inner: &[Step]) 
 
 /// The output transform of a row that holds each product's `columns`, one after another.
 fn combine(builder: &mut Builder, scheme: &Scheme, row: ValueId, columns: usize) -> Option<Conv> {
-    let (height, taps) = bands(&scheme.output, 1);
-    builder.stencil(row, [height, Extent { kernel: scheme.len(), dilation: columns, ..Extent::POINT }], &taps)
+    builder.stencil(
+        row,
+        [bands(scheme.tile(), 1), Extent { kernel: scheme.len(), dilation: columns, ..Extent::POINT }],
+        &band_taps(&scheme.output),
+    )
 }
 
 /// Under a dilation, each output of a tile falls some tiles further on. Each gets a node whose pads put it there.
 fn delayed_phases(builder: &mut Builder, scheme: &Scheme, stack: ValueId, phase: &[Dim]) -> Option<ValueId> {
     let (block, tile) = (builder.block(), scheme.tile());
     let rows = (&phase[1] * &phase[2]).size()? / block;
-    let products = builder.reshape(stack, &[phase[0].clone(), block.into(), (scheme.len() * rows).into(), phase[3].clone()], &[])?;
+    let products = builder.reshape(
+        stack,
+        &[phase[0].clone(), block.into(), (scheme.len() * rows).into(), phase[3].clone()],
+        &[],
+    )?;
     let mut outputs: Vec<usize> = (0..tile).collect();
     outputs.sort_by_key(|at| at * scheme.extent.dilation % tile);
     let delayed = |at: usize| {
-        let shift = Extent { before: scheme.delay(at), after: scheme.early_tiles() - scheme.delay(at), ..Extent::POINT };
-        let sum = builder.stencil(products, [Extent { kernel: scheme.len(), dilation: rows, ..Extent::POINT }, shift], scheme.output.row(at))?;
+        let shift =
+            Extent { before: scheme.delay(at), after: scheme.early_tiles() - scheme.delay(at), ..Extent::POINT };
+        let sum = builder.stencil(
+            products,
+            [Extent { kernel: scheme.len(), dilation: rows, ..Extent::POINT }, shift],
+            scheme.output.row(at),
+        )?;
         Some(builder.conv(&sum))
     };
     let phases: Vec<ValueId> = outputs.into_iter().map(delayed).collect::<Option<_>>()?;

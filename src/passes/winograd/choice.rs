@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use super::plan::{Layer, Plan};
+use super::plan::{Layer, Plan, Schemes};
 use crate::cost::ConvShape;
 use crate::ops::Extent;
 use crate::rewrite::Context;
@@ -23,32 +23,46 @@ pub enum Method {
 
 /// The methods worth using for each layer seen so far, best first, with their predicted nanoseconds.
 #[derive(Default)]
-pub struct Choices(FxHashMap<Layer, Rc<[(f64, Method)]>>);
+pub struct Choices {
+    ranked: FxHashMap<Layer, Rc<[(f64, Method)]>>,
+    schemes: Schemes,
+}
 
 /// The windows of the outer taps and of the middle one, if `extent` can be split.
 pub fn halves(extent: Extent) -> Option<[Extent; 2]> {
-    let middle = Extent { kernel: 1, before: extent.before.checked_sub(1)?, after: extent.after.checked_sub(1)?, ..extent };
-    ((extent.kernel, extent.stride, extent.dilation) == (3, 2, 1)).then_some([Extent { kernel: 2, dilation: 2, ..extent }, middle])
+    let middle =
+        Extent { kernel: 1, before: extent.before.checked_sub(1)?, after: extent.after.checked_sub(1)?, ..extent };
+    ((extent.kernel, extent.stride, extent.dilation) == (3, 2, 1))
+        .then_some([Extent { kernel: 2, dilation: 2, ..extent }, middle])
 }
 
 impl Choices {
     pub fn methods(&mut self, context: &Context, layer: &Layer) -> Rc<[(f64, Method)]> {
-        if !self.0.contains_key(layer) {
+        if !self.ranked.contains_key(layer) {
             let ranked = self.rank(context, layer);
-            self.0.insert(*layer, ranked.into());
+            self.ranked.insert(*layer, ranked.into());
         }
-        Rc::clone(&self.0[layer])
+        Rc::clone(&self.ranked[layer])
     }
 
     fn rank(&mut self, context: &Context, layer: &Layer) -> Vec<(f64, Method)> {
         let direct = context.machine.conv(&layer.shape).nanoseconds();
-        let price = |plan: Plan| (plan.cost(&context.machine, layer).nanoseconds() + direct * PRICE_OF_GROWTH * (plan.growth() - 1.0), Method::Winograd(plan));
-        let mut methods: Vec<(f64, Method)> = Plan::all(layer).into_iter().map(price).collect();
+        let price = |plan: Plan| {
+            (
+                plan.cost(&context.machine, layer).nanoseconds() + direct * PRICE_OF_GROWTH * (plan.growth() - 1.0),
+                Method::Winograd(plan),
+            )
+        };
+        let mut methods: Vec<(f64, Method)> = Plan::all(layer, &mut self.schemes).into_iter().map(price).collect();
         methods.extend((0..2).filter_map(|axis| Some((self.split_cost(context, layer, axis)?, Method::Split(axis)))));
         if !context.options.cost_model {
             // Tests should meet many methods, so the choice is scattered by the layer's sizes.
-            let scattered = |index: usize| xxhash_rust::xxh3::xxh3_64(format!("{:?} {index}", layer.shape).as_bytes()) % 1000;
-            methods.iter_mut().enumerate().for_each(|(index, method)| method.0 = direct * scattered(index) as f64 / 2000.0);
+            let scattered =
+                |index: usize| xxhash_rust::xxh3::xxh3_64(format!("{:?} {index}", layer.shape).as_bytes()) % 1000;
+            methods
+                .iter_mut()
+                .enumerate()
+                .for_each(|(index, method)| method.0 = direct * scattered(index) as f64 / 2000.0);
         }
         methods.retain(|method| method.0 < CLEAR_GAIN * direct);
         methods.sort_by(|a, b| a.0.total_cmp(&b.0));
@@ -60,8 +74,15 @@ impl Choices {
             let mut extents = layer.shape.extents;
             extents[axis] = extent;
             let shape = ConvShape { extents, ..layer.shape };
-            let part = Layer { shape, has_sum: is_last || layer.has_sum, has_activation: is_last && layer.has_activation, ..*layer };
-            self.methods(context, &part).first().map_or_else(|| context.machine.conv(&shape).nanoseconds(), |best| best.0)
+            let part = Layer {
+                shape,
+                has_sum: is_last || layer.has_sum,
+                has_activation: is_last && layer.has_activation,
+                ..*layer
+            };
+            self.methods(context, &part)
+                .first()
+                .map_or_else(|| context.machine.conv(&shape).nanoseconds(), |best| best.0)
         };
         let parts: f64 = halves(layer.shape.extents[axis])?.into_iter().zip([false, true]).map(part).sum();
         Some(parts + context.machine.epilogue(layer.shape.output_len(), true, None).nanoseconds())

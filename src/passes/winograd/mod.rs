@@ -37,8 +37,11 @@ pub fn transform(model: &mut Model, context: &Context) -> Result<usize> {
 }
 
 fn rewrite(context: &Context, choices: &mut Choices, node: NodeView) -> Option<Patch> {
-    let conv = Conv::parse(node.of(Op::BlockedConv)?).filter(|conv| conv.window.is_explicit() && conv.window.taps() > 1)?;
-    let is_short = conv.window.extents.iter().all(|extent| extent.kernel <= LONGEST_KERNEL && extent.stride <= LONGEST_STRIDE && extent.dilation <= LONGEST_DILATION);
+    let conv =
+        Conv::parse(node.of(Op::BlockedConv)?).filter(|conv| conv.window.is_explicit() && conv.window.taps() > 1)?;
+    let is_short = conv.window.extents.iter().all(|extent| {
+        extent.kernel <= LONGEST_KERNEL && extent.stride <= LONGEST_STRIDE && extent.dilation <= LONGEST_DILATION
+    });
     // The transforms mix pixels that the original keeps apart, and rely on their cancelling.
     if !is_short || conv.inputs / conv.group < context.machine.lanes() || !node.value(0)?.is_finite() {
         return None;
@@ -52,7 +55,12 @@ fn rewrite(context: &Context, choices: &mut Choices, node: NodeView) -> Option<P
 fn faster(context: &Context, choices: &mut Choices, builder: &mut Builder, conv: &Conv) -> Option<ValueId> {
     let input = builder.shape(conv.input)?;
     let is_static = [2, 3].map(|axis| input[axis].known().is_some());
-    let layer = Layer { shape: ConvShape::of(conv, &input)?, is_static, has_sum: conv.sum.is_some(), has_activation: conv.activation.is_some() };
+    let layer = Layer {
+        shape: ConvShape::of(conv, &input)?,
+        is_static,
+        has_sum: conv.sum.is_some(),
+        has_activation: conv.activation.is_some(),
+    };
     choices.methods(context, &layer).iter().take(8).find_map(|(_, method)| match method {
         Method::Winograd(plan) => build::build(builder, conv, plan, &conv.output(&input[2..])),
         Method::Split(axis) => {

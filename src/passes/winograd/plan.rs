@@ -1,5 +1,9 @@
 //! The Winograd variants of a layer, and what each costs.
 
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
+
 use super::scheme::{Scheme, bands};
 use crate::cost::{ConvShape, Work};
 use crate::ops::Extent;
@@ -16,7 +20,7 @@ pub const MOST_ROWS: usize = 1 << 16;
 pub struct Step {
     /// 0 for the height and 1 for the width.
     pub axis: usize,
-    pub scheme: Scheme,
+    pub scheme: Rc<Scheme>,
     /// Along the width: whether all products come from one node and go through one grouped convolution.
     pub is_banded: bool,
 }
@@ -26,6 +30,9 @@ pub struct Plan {
     /// Outermost first.
     pub steps: Vec<Step>,
 }
+
+/// The schemes for each window seen so far.
+pub type Schemes = FxHashMap<Extent, Vec<Rc<Scheme>>>;
 
 /// A layer, as far as the choice of variant goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -38,13 +45,25 @@ pub struct Layer {
 }
 
 impl Plan {
-    pub fn all(layer: &Layer) -> Vec<Self> {
-        let steps = |axis: usize| {
+    pub fn all(layer: &Layer, known: &mut Schemes) -> Vec<Self> {
+        let mut steps = |axis: usize| {
             let extent = layer.shape.extents[axis];
-            let cuts = [extent.kernel].into_iter().chain([4, 3].into_iter().filter(|&longest| longest < extent.kernel.div_ceil(extent.stride)));
-            let schemes = cuts.flat_map(|longest| (2..=7).filter_map(move |tile| Scheme::new(extent, tile, longest)));
-            let is_banded = axis == 1 && layer.is_static[0] && layer.shape.inputs * layer.shape.size[0] * layer.shape.extents[0].stride < MOST_ROWS * 8;
-            schemes.filter(|scheme| scheme.points <= MOST_POINTS && (is_banded || scheme.early_tiles() == 0)).map(|scheme| Step { axis, scheme, is_banded }).collect::<Vec<_>>()
+            let cuts = [extent.kernel]
+                .into_iter()
+                .chain([4, 3].into_iter().filter(|&longest| longest < extent.kernel.div_ceil(extent.stride)));
+            let make = || {
+                cuts.flat_map(|longest| (2..=7).filter_map(move |tile| Scheme::new(extent, tile, longest)))
+                    .map(Rc::new)
+                    .collect()
+            };
+            let schemes = known.entry(extent).or_insert_with(make).iter().cloned();
+            let is_banded = axis == 1
+                && layer.is_static[0]
+                && layer.shape.inputs * layer.shape.size[0] * layer.shape.extents[0].stride < MOST_ROWS * 8;
+            schemes
+                .filter(|scheme| scheme.points <= MOST_POINTS && (is_banded || scheme.early_tiles() == 0))
+                .map(|scheme| Step { axis, scheme, is_banded })
+                .collect::<Vec<_>>()
         };
         let (heights, widths) = (steps(0), steps(1));
         let mut plans: Vec<Vec<Step>> = heights.iter().chain(&widths).map(|step| vec![step.clone()]).collect();
@@ -73,7 +92,12 @@ impl Plan {
             _ if is_sliced => machine.copy(len, (size[1] * machine.lanes()) as f64) + machine.view() * 8.0 + epilogue,
             true if is_fused => Work::default(),
             true => epilogue,
-            false => machine.depthwise(&stencil_shape(layer.shape.outputs, &layer.shape, layer.shape.size, [Extent { kernel: 2, ..Extent::POINT }; 2])),
+            false => machine.depthwise(&stencil_shape(
+                layer.shape.outputs,
+                &layer.shape,
+                layer.shape.size,
+                [Extent { kernel: 2, ..Extent::POINT }; 2],
+            )),
         }
     }
 }
@@ -87,7 +111,8 @@ fn nested_cost(machine: &Machine, layer: &Layer, shape: ConvShape, steps: &[Step
     let [Step { axis, scheme, is_banded }, inner @ ..] = steps else { return (machine.conv(&shape), shape.size) };
     let (axis, count, tile) = (*axis, scheme.len(), scheme.tile());
     let mut reduced = shape;
-    (reduced.extents[axis], reduced.size[axis]) = (Extent::POINT, shape.size[axis].div_ceil(tile) + scheme.early_tiles());
+    (reduced.extents[axis], reduced.size[axis]) =
+        (Extent::POINT, shape.size[axis].div_ceil(tile) + scheme.early_tiles());
     let mut transformed = reduced.size;
     transformed[1 - axis] *= shape.extents[1 - axis].stride;
     let transform = |extent: Extent| {
@@ -96,28 +121,49 @@ fn nested_cost(machine: &Machine, layer: &Layer, shape: ConvShape, steps: &[Step
         machine.depthwise(&stencil_shape(shape.inputs, &shape, transformed, extents))
     };
     let (forward, (products, mut size)) = if *is_banded {
-        let stacked = ConvShape { inputs: shape.inputs * count, outputs: shape.outputs * count, group: shape.group * count, ..reduced };
+        let stacked = ConvShape {
+            inputs: shape.inputs * count,
+            outputs: shape.outputs * count,
+            group: shape.group * count,
+            ..reduced
+        };
         let rows = (transformed[0] * shape.inputs / machine.lanes()).max(1);
-        let extents = [bands(&scheme.input, rows).0, scheme.full_window()];
-        (machine.depthwise(&stencil_shape(machine.lanes(), &shape, [rows * count, transformed[1]], extents)) + machine.view() * 2.0, nested_cost(machine, layer, stacked, inner))
+        let extents = [bands(count, rows), scheme.full_window()];
+        (
+            machine.depthwise(&stencil_shape(machine.lanes(), &shape, [rows * count, transformed[1]], extents))
+                + machine.view() * 2.0,
+            nested_cost(machine, layer, stacked, inner),
+        )
     } else {
         let (work, size) = nested_cost(machine, layer, reduced, inner);
-        ((0..count).map(|product| transform(scheme.stencil(product).extent)).sum(), (work * count as f64, size))
+        ((0..count).map(|product| transform(scheme.stencils[product].extent)).sum(), (work * count as f64, size))
     };
     let len = ConvShape { size, ..shape }.output_len();
-    let (row, views) = ((size[1] * machine.lanes()) as f64, machine.view() * if layer.is_static == [true; 2] { 1.0 } else { 1.5 });
+    let (row, views) =
+        ((size[1] * machine.lanes()) as f64, machine.view() * if layer.is_static == [true; 2] { 1.0 } else { 1.5 });
     // The output transform of rows that hold `floats` of each product.
     let combine = |floats: f64, is_static: bool| {
-        let extents = [bands(&scheme.output, 1).0, Extent { kernel: count, ..Extent::POINT }];
+        let extents = [bands(tile, 1), Extent { kernel: count, ..Extent::POINT }];
         let banded = stencil_shape(machine.lanes(), &shape, [tile, floats as usize / machine.lanes()], extents);
-        if is_static { machine.depthwise(&ConvShape { batch: (len / floats) as usize, ..banded }) } else { machine.combine(len / floats, tile, count, floats) }
+        if is_static {
+            machine.depthwise(&ConvShape { batch: (len / floats) as usize, ..banded })
+        } else {
+            machine.combine(len / floats, tile, count, floats)
+        }
     };
     let backward = if axis == 0 {
         machine.join(len * count as f64, count, row) + combine(row, layer.is_static[1]) + views * (count + 2) as f64
     } else {
         let join = if *is_banded { Work::default() } else { machine.join(len * count as f64, count, f64::INFINITY) };
-        let delays = if scheme.early_tiles() > 0 { machine.join(len * tile as f64, tile, f64::INFINITY) + machine.pass(0.0) * tile as f64 } else { Work::default() };
-        join + delays + combine(len / shape.batch as f64, layer.is_static == [true; 2] || scheme.early_tiles() > 0) + machine.interleave(len * tile as f64) + views * 3.0
+        let delays = if scheme.early_tiles() > 0 {
+            machine.join(len * tile as f64, tile, f64::INFINITY) + machine.pass(0.0) * tile as f64
+        } else {
+            Work::default()
+        };
+        join + delays
+            + combine(len / shape.batch as f64, layer.is_static == [true; 2] || scheme.early_tiles() > 0)
+            + machine.interleave(len * tile as f64)
+            + views * 3.0
     };
     size[axis] *= tile;
     (forward + products + backward, size)

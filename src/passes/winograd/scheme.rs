@@ -21,9 +21,12 @@ pub struct Scheme {
     pub extent: Extent,
     /// The most points that any piece of it uses.
     pub points: usize,
+    /// The input transform for each product.
+    pub stencils: Vec<Stencil>,
 }
 
 /// One row of a transform, as a depthwise window.
+#[derive(Clone, Debug)]
 pub struct Stencil {
     pub extent: Extent,
     pub taps: Vec<f64>,
@@ -32,7 +35,9 @@ pub struct Stencil {
 /// The coefficients, lowest first, of the product of `x - root`.
 fn polynomial(roots: impl Iterator<Item = f64>) -> Vec<f64> {
     roots.fold(vec![1.0], |product, root| {
-        let coefficient = |power: usize| product.get(power.wrapping_sub(1)).unwrap_or(&0.0) - root * product.get(power).unwrap_or(&0.0);
+        let coefficient = |power: usize| {
+            product.get(power.wrapping_sub(1)).unwrap_or(&0.0) - root * product.get(power).unwrap_or(&0.0)
+        };
         (0..=product.len()).map(coefficient).collect()
     })
 }
@@ -54,17 +59,24 @@ fn products(tile: usize, taps: usize) -> Option<Vec<Product>> {
     let at_point = |&point: &f64| {
         let others = || points.iter().copied().filter(move |&other| other != point);
         let scale: f64 = others().map(|other| point - other).product();
-        [polynomial(others()), (0..taps).map(|tap| power(point, tap) / scale).collect(), (0..tile).map(|at| power(point, at)).collect()]
+        [
+            polynomial(others()),
+            (0..taps).map(|tap| power(point, tap) / scale).collect(),
+            (0..tile).map(|at| power(point, at)).collect(),
+        ]
     };
     let at_infinity = [polynomial(points.iter().copied()), unit(taps, taps - 1), unit(tile, tile - 1)];
     Some(points.iter().map(at_point).chain([at_infinity]).collect())
 }
 
-/// The taps that make each band of a depthwise convolution apply one row of `matrix`, and the window of its height.
-pub fn bands(matrix: &Matrix, height: usize) -> (Extent, Vec<f64>) {
-    let reach = (matrix.rows() - 1) * height;
-    let taps = (0..matrix.rows()).rev().flat_map(|row| matrix.row(row)).copied().collect();
-    (Extent { kernel: matrix.rows(), stride: 1, dilation: height, before: reach, after: reach }, taps)
+/// The height of a depthwise window that gives `count` bands of an input that is `height` high.
+pub fn bands(count: usize, height: usize) -> Extent {
+    Extent { kernel: count, stride: 1, dilation: height, before: (count - 1) * height, after: (count - 1) * height }
+}
+
+/// The taps that make each band apply one row of `matrix`.
+pub fn band_taps(matrix: &Matrix) -> Vec<f64> {
+    (0..matrix.rows()).rev().flat_map(|row| matrix.row(row)).copied().collect()
 }
 
 impl Scheme {
@@ -89,14 +101,20 @@ impl Scheme {
             index.and_then(|index| coefficients.get(index)).copied().unwrap_or(0.0)
         };
         let scheme = Self {
-            input: Matrix::from_fn(rows.len(), (tile - 1) * stride + kernel, |row, at| spread(rows[row].0, &rows[row].1[0], at)),
+            input: Matrix::from_fn(rows.len(), (tile - 1) * stride + kernel, |row, at| {
+                spread(rows[row].0, &rows[row].1[0], at)
+            }),
             filter: Matrix::from_fn(rows.len(), kernel, |row, at| spread(rows[row].0, &rows[row].1[1], at)),
             output: Matrix::from_fn(tile, rows.len(), |at, row| rows[row].1[2][at]),
             extent,
             points,
+            stencils: Vec::new(),
         };
-        let covers = extent.dilation == 1 || extent.dilation == extent.stride || (extent.stride == 1 && (1..tile).all(|at| at * extent.dilation % tile != 0));
-        (covers && scheme.len() < tile * kernel && scheme.bias_product().is_some()).then_some(scheme)
+        let covers = extent.dilation == 1
+            || extent.dilation == extent.stride
+            || (extent.stride == 1 && (1..tile).all(|at| at * extent.dilation % tile != 0));
+        (covers && scheme.len() < tile * kernel && scheme.bias_product().is_some())
+            .then(|| Self { stencils: (0..scheme.len()).map(|product| scheme.stencil(product)).collect(), ..scheme })
     }
 
     pub fn tile(&self) -> usize {
@@ -141,13 +159,18 @@ impl Scheme {
     }
 
     /// The input transform for one product, without the zero taps that pads allow it to drop.
-    pub fn stencil(&self, product: usize) -> Stencil {
+    fn stencil(&self, product: usize) -> Stencil {
         let row = self.input.row(product);
         let used = || (0..row.len()).filter(|&at| row[at] != 0.0);
         let first = used().fold(self.extent.before / self.extent.dilation, usize::min);
-        let last = used().fold((self.extent.kernel - 1).saturating_sub(self.extent.after / self.extent.dilation), usize::max);
-        let spacing = (1..=last - first).rev().find(|step| used().chain([last]).all(|at| (at - first) % step == 0)).unwrap_or(1);
-        Stencil { extent: self.window(first, last, spacing), taps: row[first..=last].iter().copied().step_by(spacing).collect() }
+        let last =
+            used().fold((self.extent.kernel - 1).saturating_sub(self.extent.after / self.extent.dilation), usize::max);
+        let spacing =
+            (1..=last - first).rev().find(|step| used().chain([last]).all(|at| (at - first) % step == 0)).unwrap_or(1);
+        Stencil {
+            extent: self.window(first, last, spacing),
+            taps: row[first..=last].iter().copied().step_by(spacing).collect(),
+        }
     }
 }
 
@@ -158,12 +181,21 @@ mod tests {
     #[test]
     fn every_scheme_equals_the_direct_sum() {
         let mut checked = 0;
-        for (kernel, stride, tile, longest) in (2..=7).flat_map(|k| (1..=2).flat_map(move |s| (2..=6).flat_map(move |t| [3, 4, 7].map(|l| (k, s, t, l))))) {
+        for (kernel, stride, tile, longest) in
+            (2..=7).flat_map(|k| (1..=2).flat_map(move |s| (2..=6).flat_map(move |t| [3, 4, 7].map(|l| (k, s, t, l)))))
+        {
             let Some(scheme) = Scheme::new(Extent { kernel, stride, ..Extent::POINT }, tile, longest) else { continue };
-            for (output, tap, position) in (0..tile).flat_map(|o| (0..kernel).flat_map(move |t| (0..(tile - 1) * stride + kernel).map(move |p| (o, t, p)))) {
-                let term = |product| scheme.output[(output, product)] * scheme.filter[(product, tap)] * scheme.input[(product, position)];
+            for (output, tap, position) in (0..tile)
+                .flat_map(|o| (0..kernel).flat_map(move |t| (0..(tile - 1) * stride + kernel).map(move |p| (o, t, p))))
+            {
+                let term = |product| {
+                    scheme.output[(output, product)] * scheme.filter[(product, tap)] * scheme.input[(product, position)]
+                };
                 let coefficient: f64 = (0..scheme.len()).map(term).sum();
-                assert!((coefficient - f64::from(position == output * stride + tap)).abs() < 1e-9, "F({tile}, {kernel}) at stride {stride}");
+                assert!(
+                    (coefficient - f64::from(position == output * stride + tap)).abs() < 1e-9,
+                    "F({tile}, {kernel}) at stride {stride}"
+                );
             }
             checked += 1;
         }
