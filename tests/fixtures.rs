@@ -3,36 +3,52 @@
 //!
 //! A fixture may start with these lines:
 //!
-//! - `// options: --cost-model on --min-ort 1.32`, with flags as the tool's. The defaults here are `--target avx2` and
-//!   `--cost-model off`.
+//! - `// options: --cost-model on --min-ort 1.32`, with flags as the tool's. The defaults here are `--target avx2`,
+//!   `--cost-model off` and `--skip winograd,kernel-shapes`: those two would rewrite almost every convolution. `--skip`
+//!   replaces that list, and `--skip none` empties it.
+//! - `// fires: fold-pads, layout` and `// idle: identities`, for passes that must and must not change the model. A pass
+//!   that a fixture names there is not skipped.
 //! - `// run: x=1,3,8,8 y=1,4`, once for each run, where the sizes that `verify` picks do not suit.
 //!
-//! `NCHWC_FIXTURE=conv/` keeps the fixtures whose path contains that text. `INSTA_UPDATE=always` accepts new dumps.
+//! `NCHWC_FIXTURE=conv/` keeps the fixtures whose path contains that text. `INSTA_UPDATE=always` accepts new dumps,
+//! and writes `tiny.onnx` anew.
 
 mod common;
 
 use std::panic::{self, AssertUnwindSafe};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::ValueEnum;
 use nchwc_opt::runtime::{Inputs, VerifyOptions};
-use nchwc_opt::{DumpOptions, Model, Options, Target};
+use nchwc_opt::{DumpOptions, Model, Options, Report, Target};
 
 #[test]
 fn dumps_match_their_snapshots() {
     for_each_fixture(|fixture| {
         let mut style = DumpOptions::default();
         style.hashes = false;
-        let dump = common::optimized(&fixture.model, &fixture.options)?.dump(&style);
+        let (model, report) = common::optimized_with_report(&fixture.model, &fixture.options)?;
+        let dump = model.dump(&style);
         let name = fixture.path.file_stem().context("no name")?.to_string_lossy();
         let mut settings = insta::Settings::clone_current();
         settings.set_snapshot_path(fixture.path.parent().context("no folder")?);
         settings.set_prepend_module_to_snapshot(false);
         settings.set_omit_expression(true);
         panic::catch_unwind(AssertUnwindSafe(|| settings.bind(|| insta::assert_snapshot!(&*name, dump))))
-            .map_err(|_| anyhow!("the dump differs from its snapshot"))
+            .map_err(|_| anyhow!("the dump differs from its snapshot"))?;
+        fixture.check_passes(&report)
     });
+}
+
+#[test]
+fn the_sample_model_matches_its_text() {
+    let path = root().join("tiny.onnx");
+    let expected = Fixture::read(&path.with_extension("txt")).unwrap().model.to_bytes().unwrap();
+    if std::env::var("INSTA_UPDATE").is_ok_and(|mode| mode == "always") {
+        std::fs::write(&path, &expected).unwrap();
+    }
+    assert!(std::fs::read(path).unwrap() == expected, "tiny.onnx is stale; run again with INSTA_UPDATE=always");
 }
 
 #[test]
@@ -54,7 +70,7 @@ fn results_stay_the_same() {
 
 /// Reports every fixture that fails, not only the first.
 fn for_each_fixture(check: impl Fn(&Fixture) -> Result<()>) {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures");
+    let root = root();
     let filter = std::env::var("NCHWC_FIXTURE").unwrap_or_default();
     let name = |path: &Path| path.strip_prefix(&root).unwrap_or(path).display().to_string();
     let mut paths = texts_under(&root);
@@ -70,6 +86,10 @@ fn for_each_fixture(check: impl Fn(&Fixture) -> Result<()>) {
     assert!(failures.is_empty(), "{} of {} fixtures fail:\n\n{}", failures.len(), paths.len(), failures.join("\n\n"));
 }
 
+fn root() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures")
+}
+
 fn texts_under(path: &Path) -> Vec<PathBuf> {
     if path.is_dir() {
         return path.read_dir().unwrap().flat_map(|entry| texts_under(&entry.unwrap().path())).collect();
@@ -82,17 +102,32 @@ struct Fixture {
     model: Model,
     options: Options,
     verify: VerifyOptions,
+    fires: Vec<String>,
+    idle: Vec<String>,
 }
 
 impl Fixture {
     fn read(path: &Path) -> Result<Self> {
         let text = std::fs::read_to_string(path)?;
         let directives = |prefix| text.lines().filter_map(move |line| line.strip_prefix(prefix));
-        let options = options(directives("// options:").flat_map(str::split_whitespace))?;
+        let passes = |prefix| directives(prefix).flat_map(list).collect::<Vec<_>>();
+        let (fires, idle) = (passes("// fires:"), passes("// idle:"));
+        let mut options = options(directives("// options:").flat_map(str::split_whitespace))?;
+        options.skip.retain(|pass| !fires.contains(pass) && !idle.contains(pass));
         let runs = directives("// run:").map(|line| line.split_whitespace().map(shape).collect());
         let mut verify = VerifyOptions::default();
         verify.inputs = Inputs::Shaped(runs.collect::<Result<_>>()?);
-        Ok(Self { path: path.to_owned(), model: Model::from_text(&text)?, options, verify })
+        Ok(Self { path: path.to_owned(), model: Model::from_text(&text)?, options, verify, fires, idle })
+    }
+
+    fn check_passes(&self, report: &Report) -> Result<()> {
+        for pass in &self.fires {
+            ensure!(report.rewrites.contains_key(pass), "{pass} did not fire: {:?}", report.rewrites);
+        }
+        for pass in &self.idle {
+            ensure!(!report.rewrites.contains_key(pass), "{pass} fired");
+        }
+        Ok(())
     }
 }
 
@@ -102,6 +137,7 @@ fn options<'a>(mut words: impl Iterator<Item = &'a str>) -> Result<Options> {
     }
     let mut options = Options::default();
     (options.target, options.cost_model) = (Target::Avx2, false);
+    options.skip = list("winograd,kernel-shapes").collect();
     while let Some(flag) = words.next() {
         let mut value = || words.next().with_context(|| format!("{flag} needs a value"));
         match flag {
@@ -114,12 +150,18 @@ fn options<'a>(mut words: impl Iterator<Item = &'a str>) -> Result<Options> {
             "--weights" => options.weights = choice(value()?)?,
             "--freeze-initializers" => options.freeze_initializers = true,
             "--input-shape" => options.input_shapes.push(shape(value()?)?),
-            "--skip" => options.skip.extend(value()?.split(',').map(str::to_owned)),
+            "--skip" => options.skip = list(value()?).filter(|pass| pass != "none").collect(),
+            "--channels-last" => options.channels_last.extend(list(value()?)),
+            "--channels-first" => options.channels_first.extend(list(value()?)),
             "--dump-after" => options.stop_after = Some(value()?.to_owned()),
             _ => bail!("fixtures do not take {flag}"),
         }
     }
     Ok(options)
+}
+
+fn list(text: &str) -> impl Iterator<Item = String> {
+    text.split(',').map(|item| item.trim().to_owned())
 }
 
 fn shape(text: &str) -> Result<(String, Vec<usize>)> {

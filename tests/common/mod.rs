@@ -9,7 +9,7 @@ use std::sync::OnceLock;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use nchwc_opt::runtime::{Runtime, VerifyOptions};
-use nchwc_opt::{Model, Options};
+use nchwc_opt::{Model, Options, Report};
 
 const PINNED_RUNTIME: &str = "1.32.0";
 
@@ -49,12 +49,17 @@ pub fn runtime() -> Runtime {
 
 /// A rewritten copy of `model`. A panic becomes an error, so that a test of many models can go on.
 pub fn optimized(model: &Model, options: &Options) -> Result<Model> {
+    Ok(optimized_with_report(model, options)?.0)
+}
+
+pub fn optimized_with_report(model: &Model, options: &Options) -> Result<(Model, Report)> {
     let mut model = model.clone();
-    panic::catch_unwind(AssertUnwindSafe(|| nchwc_opt::optimize(&mut model, options))).map_err(|panic| {
-        let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-        anyhow!("the rewrite panicked: {}", message.unwrap_or_default())
-    })??;
-    Ok(model)
+    let report =
+        panic::catch_unwind(AssertUnwindSafe(|| nchwc_opt::optimize(&mut model, options))).map_err(|panic| {
+            let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+            anyhow!("the rewrite panicked: {}", message.unwrap_or_default())
+        })??;
+    Ok((model, report))
 }
 
 /// Fails unless both models run and give the same results.
