@@ -60,6 +60,8 @@ pub struct Model {
     pub block: Option<usize>,
     /// The external data files that were read.
     pub data_files: Vec<PathBuf>,
+    /// Whether some value's rank or channels are known only from a filter that reads it.
+    pub has_learned_shapes: bool,
     /// Weights that are taken to be finite, and have yet to be checked.
     pub unchecked: Vec<Tensor>,
     /// The size of the file and those data files together.

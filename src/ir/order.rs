@@ -6,9 +6,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::{GraphId, Model, NodeId, Source, ValueId};
 
 impl Model {
-    /// What `node` reads: its inputs, and what its subgraphs capture from its own graph.
-    pub fn dependencies(&self, node: NodeId) -> Vec<ValueId> {
-        let mut values: Vec<ValueId> = self[node].present_inputs().collect();
+    /// What the subgraphs of `node` read from its own graph.
+    fn captures(&self, node: NodeId) -> Vec<ValueId> {
+        let mut values = Vec::new();
         for graph in self[node].subgraphs().flat_map(|root| self.graphs_under(root)) {
             let read = self.nodes_of(graph).flat_map(|inner| self[inner].present_inputs());
             let returned = self[graph].outputs().iter().map(|port| port.value);
@@ -20,7 +20,7 @@ impl Model {
     /// The nodes of `graph`, each after those it reads and otherwise in the order of the user's file.
     pub fn try_order(&self, graph: GraphId) -> Result<Vec<NodeId>> {
         let mut roots: Vec<NodeId> = self.nodes_of(graph).collect();
-        roots.sort_by_key(|&node| (self[node].origin.position, node));
+        roots.sort_by_cached_key(|&node| (self[node].origin.position, node));
         let mut order = Vec::with_capacity(roots.len());
         let mut finished: FxHashMap<NodeId, bool> =
             FxHashMap::with_capacity_and_hasher(roots.len(), Default::default());
@@ -38,8 +38,8 @@ impl Model {
                     (None, _) => {
                         finished.insert(node, false);
                         stack.push((node, true));
-                        let producers =
-                            self.dependencies(node).into_iter().rev().filter_map(|value| self[value].producer());
+                        let read = self[node].inputs.iter().flatten().copied().chain(self.captures(node));
+                        let producers = read.rev().filter_map(|value| self[value].producer());
                         stack.extend(producers.filter(|&other| self[other].graph == graph).map(|other| (other, false)));
                     }
                 }

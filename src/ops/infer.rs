@@ -188,6 +188,7 @@ fn learn_from_filter(model: &mut Model, node: NodeId) {
     let shape = (0..rank).map(|axis| if axis == 1 { conv.inputs.into() } else { Dim::symbol(None, guess(axis, rank)) });
     let learned = Facts::new(view.dtype(1), Some(shape.collect()));
     model[conv.input].facts = merge(&model[conv.input].facts, learned, None);
+    model.has_learned_shapes = true;
 }
 
 /// The size that the cost model assumes for a dynamic axis of an input: one image of 224x224, or a sequence of 128.
@@ -214,17 +215,16 @@ pub fn infer_model(model: &mut Model) {
             _ => Facts::default(),
         };
     }
-    // Expanding blocked operators needs channel counts, which only their filters stated before they were padded.
-    let (mut symbols, is_blocked) = (FxHashMap::default(), model.block.is_some());
+    let mut symbols = FxHashMap::default();
     for graph in model.graphs_under(GraphId::MAIN) {
         // The runtime checks only the main graph's inputs. A loop's may change shape from one turn to the next.
         let is_main = graph == GraphId::MAIN;
         for port in model[graph].inputs.clone() {
             let rank = port.declared.shape().map_or(0, <[_]>::len);
             let size = |(axis, dim): (usize, &DeclaredDim)| match (dim.fixed(), dim.symbol()) {
-                (fixed, _) if !is_main && !is_blocked => Dim::symbol(None, fixed.unwrap_or(guess(axis, rank))),
+                (fixed, _) if !is_main => Dim::symbol(None, fixed.unwrap_or(guess(axis, rank))),
                 (Some(size), _) => Dim::Known(size),
-                (_, Some(name)) if is_main => {
+                (_, Some(name)) => {
                     symbols.entry(name.to_owned()).or_insert_with(|| Dim::symbol(Some(name), guess(axis, rank))).clone()
                 }
                 _ => Dim::symbol(None, guess(axis, rank)),

@@ -53,6 +53,7 @@ mod blocked {
 /// What is added last, and how weights are stored.
 mod finish {
     pub mod guard;
+    pub mod never_behind;
     pub mod portable;
     pub mod value_info;
     pub mod weights;

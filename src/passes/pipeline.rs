@@ -8,17 +8,18 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anyhow::{Context as _, Result, bail, ensure};
 use rayon::prelude::*;
 
+use super::finish::never_behind::{self, Fallback};
 use super::finish::weights::{self, Storage};
 use super::finish::{guard, portable, value_info};
 use super::prepare::{expand_blocked, interface};
 use super::simplify::{branches, duplicates, fold_constants};
 use super::table::{self, Action, Stage};
 use crate::ir::{GraphId, Model, NodeId, Op, Source};
-use crate::ops::{self, Activation, OPSETS};
+use crate::ops::{self, OPSETS};
 use crate::options::{Options, Target, Weights};
-use crate::report::{Journal, Reason, ReasonKind, Report};
+use crate::report::{Journal, ReasonKind, Report};
 use crate::rewrite::{self, Context};
-use crate::target::{FUSES_HARD_SWISH, Machine, TARGET_KEY};
+use crate::target::{Machine, TARGET_KEY};
 
 /// Weights are almost always finite, so the passes take that for granted while other cores check. If one is not, the
 /// work is done again.
@@ -143,7 +144,7 @@ fn rewrite(model: &mut Model, options: &Options, target: Target, journal: &Journ
     if run(model, &context, first)?.is_break() {
         return Ok(());
     }
-    let to_beat = time_to_beat(model, &context);
+    let to_beat = never_behind::time_to_beat(model, &context);
     if run(model, &context, rest)?.is_break() {
         return Ok(());
     }
@@ -151,16 +152,10 @@ fn rewrite(model: &mut Model, options: &Options, target: Target, journal: &Journ
     if target == Target::Portable && options.stop_after.is_none() {
         block_for_each(model, &context, &blocks)?;
     } else if let Some(&block) = blocks.first() {
-        let fallback = to_beat.map(|time| (time, model.clone(), journal.clone()));
+        let fallback = to_beat.map(|time| Fallback::new(time, model, &context));
         model.block = Some(block);
         _ = run(model, &context, table::BLOCKED)?;
-        if let Some((_, standard, earlier)) =
-            fallback.filter(|fallback| context.machine.graph(model).nanoseconds() > fallback.0)
-        {
-            *model = standard;
-            journal.record(|entries| *entries = earlier.into_entries());
-            leave_to_runtime(model, &context);
-        }
+        fallback.into_iter().for_each(|fallback| fallback.weigh(model, &context));
     }
     if let Some(storage) = storage {
         weights::store(model, &context, storage);
@@ -228,7 +223,11 @@ fn unblock(model: &mut Model, context: &Context) -> Result<()> {
     ops::infer_model(model);
     branches::inline(model, context)?;
     duplicates::remove_dead(model, context)?;
-    expand_blocked::expand(model)
+    if !expand_blocked::expand(model)? {
+        let note = "some layers, such as Winograd's, still work in their blocked order; the original model rewrites to a faster one";
+        context.journal.record(|entries| entries.notes.push(note.to_owned()));
+    }
+    Ok(())
 }
 
 /// Makes a portable model. The report describes the body for the first block size.
@@ -247,42 +246,6 @@ fn block_for_each(model: &mut Model, first: &Context, blocks: &[usize]) -> Resul
         portable::join(model, &bodies, &model.clone());
     }
     Ok(())
-}
-
-/// The runtime can do one thing that a model for its older releases may not ask for: fuse HardSwish. So a model that
-/// has some must be compared with what the runtime makes of it unassisted. In nanoseconds.
-fn time_to_beat(model: &Model, context: &Context) -> Option<f64> {
-    // A smaller difference is within the error of the cost model.
-    const MARGIN: f64 = 1.04;
-    let is_at_risk = context.options.cost_model && context.machine.runtime < FUSES_HARD_SWISH;
-    let has_hard_swish = || {
-        model
-            .nodes_of(GraphId::MAIN)
-            .filter_map(|node| Activation::parse(model.view(node)))
-            .any(|found| found == Activation::HardSwish || found.is_hard_swish_gate())
-    };
-    (is_at_risk && has_hard_swish()).then(|| context.machine.unassisted(model).nanoseconds() * MARGIN)
-}
-
-fn leave_to_runtime(model: &Model, context: &Context) {
-    let cause = format!(
-        "ONNX Runtime {FUSES_HARD_SWISH} and later run this model faster when they block it themselves, by fusing its HardSwish"
-    );
-    let remedy = format!("pass --min-ort {FUSES_HARD_SWISH}, or --cores 1 if it will run on one core");
-    let convolutions = model
-        .nodes_under(GraphId::MAIN)
-        .map(|node| model.view(node))
-        .filter(|node| matches!(node.op, Op::Conv | Op::ConvTranspose));
-    context.journal.record(|entries| {
-        entries.reasons.extend(convolutions.map(|node| Reason {
-            kind: ReasonKind::PlainConvolution,
-            node: node.origin.name.to_string(),
-            microseconds: context.cost([node]).nanoseconds() / 1e3,
-            cause: cause.clone(),
-            remedy: Some(remedy.clone()),
-        }));
-        entries.notes.push(format!("nothing is blocked: {cause}; {remedy}"));
-    });
 }
 
 fn suggest_freezing(model: &Model, journal: &Journal) {

@@ -11,7 +11,11 @@ use crate::ir::{BLOCKED_DOMAIN, Dim, GraphId, Model, NodeView, Op, ValueId};
 use crate::ops::{self, Conv, Pad, Slice};
 use crate::rewrite::{Builder, Patch};
 
-pub fn expand(model: &mut Model) -> Result<()> {
+/// From a twin with its channels split into blocks and lanes, to the stored order.
+const TO_STORED: [usize; 5] = [0, 1, 3, 4, 2];
+
+/// Returns whether no feature map is left in its stored order.
+pub fn expand(model: &mut Model) -> Result<bool> {
     for graph in model.graphs_under(GraphId::MAIN) {
         let first = model.nodes_of(graph).find(|&node| model[node].op.is_blocked());
         if let Some(first) = first {
@@ -23,7 +27,11 @@ pub fn expand(model: &mut Model) -> Result<()> {
     }
     model.opsets.retain(|opset| opset.0 != BLOCKED_DOMAIN);
     model.block = None;
-    Ok(())
+    let reorders_map = |node: NodeView| {
+        ops::permutation(node).is_some_and(|perm| perm == TO_STORED)
+            && node.shape(0).is_some_and(|shape| !shape[3..].iter().all(Dim::is_one))
+    };
+    Ok(!model.nodes_under(GraphId::MAIN).any(|node| reorders_map(model.view(node))))
 }
 
 struct Expansion<'m> {
@@ -84,7 +92,7 @@ impl<'m> Expansion<'m> {
         self.builder.assume_shape(twin, logical.clone());
         let [batch, channels, height, width] = logical.try_into().ok()?;
         let blocks = channels.div_exact(&self.block.into())?;
-        let stored = self.reorder(twin, &[batch, blocks, self.block.into(), height, width], &[0, 1, 3, 4, 2], shape)?;
+        let stored = self.reorder(twin, &[batch, blocks, self.block.into(), height, width], &TO_STORED, shape)?;
         self.builder.replace(output, stored);
         self.twins.insert(output, twin);
         self.stored.extend((shape.len() == 5).then_some(output));
@@ -169,11 +177,12 @@ impl<'m> Expansion<'m> {
                     ];
                 (is_storage || shape == [batch, channels, height, width]).then_some(twin)?
             }
-            // A view broadcasts just as the twins do.
+            // Along the batch and in space, a view broadcasts just as the twins do.
             _ if ops::is_elementwise(&node.op) => {
                 let operand = |(index, value): (usize, &ValueId)| match self.twins.get(value) {
                     Some(&twin) => {
-                        (node.shape(index) == Some(shape) || (is_stored(*value) && shape.len() == 5)).then_some(twin)
+                        let own = node.shape(index)?;
+                        (own == shape || (is_stored(*value) && shape.len() == 5 && own[1] == shape[1])).then_some(twin)
                     }
                     None => (node.is_scalar(index) && node.rank(index)? <= 4).then_some(*value),
                 };

@@ -1,0 +1,58 @@
+//! The runtime can do one thing that a model for its older releases may not ask for: fuse HardSwish. So a blocked
+//! model that has some is compared with what the runtime makes of the original, and given up if it would be slower.
+
+use crate::ir::{GraphId, Model, Op};
+use crate::ops::Activation;
+use crate::report::{Journal, Reason, ReasonKind};
+use crate::rewrite::Context;
+use crate::target::FUSES_HARD_SWISH;
+
+/// A smaller difference is within the error of the cost model.
+const MARGIN: f64 = 1.04;
+
+/// The nanoseconds that `original` takes unassisted, if a rewrite might take longer.
+pub fn time_to_beat(original: &Model, context: &Context) -> Option<f64> {
+    let is_at_risk = context.options.cost_model && context.machine.runtime < FUSES_HARD_SWISH;
+    let mut activations = original.nodes_of(GraphId::MAIN).filter_map(|node| Activation::parse(original.view(node)));
+    let has_hard_swish =
+        is_at_risk && activations.any(|found| found == Activation::HardSwish || found.is_hard_swish_gate());
+    has_hard_swish.then(|| context.machine.unassisted(original).nanoseconds() * MARGIN)
+}
+
+/// A model as it was before it was blocked.
+pub struct Fallback {
+    time_to_beat: f64,
+    model: Model,
+    journal: Journal,
+}
+
+impl Fallback {
+    pub fn new(time_to_beat: f64, model: &Model, context: &Context) -> Self {
+        Self { time_to_beat, model: model.clone(), journal: context.journal.clone() }
+    }
+
+    /// Takes the place of `blocked` if that is too slow.
+    pub fn weigh(self, blocked: &mut Model, context: &Context) {
+        if context.machine.graph(blocked).nanoseconds() <= self.time_to_beat {
+            return;
+        }
+        let cause = format!(
+            "ONNX Runtime {FUSES_HARD_SWISH} and later are faster blocking this model themselves, as they fuse its HardSwish"
+        );
+        let remedy = format!("pass --min-ort {FUSES_HARD_SWISH}, or --cores 1 if it will run on one core");
+        let mut entries = self.journal.into_entries();
+        let nodes = self.model.nodes_under(GraphId::MAIN).map(|node| self.model.view(node));
+        entries.reasons.extend(nodes.filter(|node| matches!(node.op, Op::Conv | Op::ConvTranspose)).map(|node| {
+            Reason {
+                kind: ReasonKind::PlainConvolution,
+                node: node.origin.name.to_string(),
+                microseconds: context.cost([node]).nanoseconds() / 1e3,
+                cause: cause.clone(),
+                remedy: Some(remedy.clone()),
+            }
+        }));
+        entries.notes.push(format!("nothing is blocked: {cause}; {remedy}"));
+        context.journal.record(|current| *current = entries);
+        *blocked = self.model;
+    }
+}
