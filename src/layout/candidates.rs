@@ -276,7 +276,7 @@ fn pool(node: NodeView) -> Result<Pool, Skip> {
     require(node.present_outputs().count() == 1, "it also gives indices")?;
     let is_disputed = pool.rounds_up && (pool.counts_padding || pool.window.is_dilated() || pool.may_overshoot());
     require(!is_disputed, "the blocked pool rounds up differently with these attributes")?;
-    require(!(pool.counts_padding && !pool.window.is_explicit()), "releases of the runtime disagree on its padding")?;
+    require(!pool.counts_padding || pool.window.is_explicit(), "releases of the runtime disagree on its padding")?;
     require(!pool.is_max || has_finite_input(node), NON_FINITE).map(|()| pool)
 }
 

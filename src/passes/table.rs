@@ -46,7 +46,7 @@ pub const STANDARD: &[Stage] = &[
 
 /// These run for each block size.
 pub const BLOCKED: &[Stage] =
-    &[&[LAYOUT, DUPLICATES, FUSE, LOW_RESOLUTION], &[GATES], &[KERNELS], &[WINOGRAD, FUSE, VIEWS], &[DUPLICATES]];
+    &[&[LAYOUT, DUPLICATES, FUSE, LOW_RESOLUTION], &[GATES], &[KERNELS], &[WINOGRAD, VIEWS], &[DUPLICATES]];
 
 #[rustfmt::skip]
 mod groups {

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use crate::ir::{GraphId, Model, Op, ValueId};
 use crate::ops::{self, Pad};
-use crate::rewrite::{Builder, Context};
+use crate::rewrite::{Builder, Context, is_quantized};
 use crate::tensor::{BlockedFilter, DType, FilterKind, Lanes, Recipe, Tensor};
 
 /// Smaller constants cost less than the nodes that would derive them.
@@ -44,7 +44,7 @@ pub fn store(model: &mut Model, context: &Context, storage: Storage) {
             && !readers().any(|reader| ops::is_elementwise(&reader.op) || reader.op == Op::Concat);
         let is_in_main = readers().all(|reader| model.enclosing(reader.graph).last() == Some(GraphId::MAIN));
         if readers().count() < model[value].uses().len()
-            || !is_in_main
+            || !is_in_main || readers().any(is_quantized)
             || (storage == Storage::RoundedHalves && !is_weight)
         {
             continue;

@@ -7,6 +7,7 @@ mod scheme;
 
 use anyhow::Result;
 
+use super::blocked::fuse;
 use crate::cost::ConvShape;
 use crate::ir::{GraphId, Model, NodeView, Op, ValueId};
 use crate::ops::Conv;
@@ -29,7 +30,13 @@ pub fn transform(model: &mut Model, context: &Context) -> Result<usize> {
     let (mut count, mut choices) = (0, Choices::default());
     for node in model.deep_order(GraphId::MAIN) {
         if let Some(patch) = model.is_live(node).then(|| rewrite(context, &mut choices, model.view(node))).flatten() {
-            patch.apply(model);
+            let first_new = model.node_limit();
+            // The last step of a transform may be able to take the activation back.
+            for node in patch.apply(model).into_iter().filter(|node| node.index() >= first_new) {
+                if let Some(fused) = model.is_live(node).then(|| fuse::activation(context, model.view(node))).flatten() {
+                    fused.apply(model);
+                }
+            }
             count += 1;
         }
     }

@@ -112,7 +112,7 @@ impl Scheme {
         };
         let covers = extent.dilation == 1
             || extent.dilation == extent.stride
-            || (extent.stride == 1 && (1..tile).all(|at| at * extent.dilation % tile != 0));
+            || (extent.stride == 1 && (1..tile).all(|at| !(at * extent.dilation).is_multiple_of(tile)));
         (covers && scheme.len() < tile * kernel && scheme.bias_product().is_some())
             .then(|| Self { stencils: (0..scheme.len()).map(|product| scheme.stencil(product)).collect(), ..scheme })
     }

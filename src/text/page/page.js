@@ -53,7 +53,9 @@ function attachReasons() {
   for (const box of diagrams.before.boxes) box.reasons = reasonsByNode.get(box.origin ?? box.name) ?? [];
   for (const box of diagrams.after.boxes) {
     const applies = reason => (reason.kind === "reorder" ? box.kind === "reorder" : box.kind === "plain" && box.title.includes("Conv"));
-    box.reasons = (reasonsByNode.get(box.origin) ?? []).filter(applies);
+    // A reorder's reason names the plain node beside it.
+    const near = box.kind === "reorder" ? [box, ...box.sources, ...box.readers] : [box];
+    box.reasons = [...new Set(near.map(({ origin }) => origin))].flatMap(origin => reasonsByNode.get(origin) ?? []).filter(applies);
   }
 }
 
@@ -153,8 +155,8 @@ function enableSearch() {
   });
 }
 
+const views = { before: createView("before"), after: createView("after") };
 attachReasons();
 showSummary();
 showReasons();
-const views = { before: createView("before"), after: createView("after") };
 enableSearch();
