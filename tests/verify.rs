@@ -1,4 +1,5 @@
 //! The `verify` and `bench` commands, against real ONNX Runtime.
+#![cfg(feature = "cli")]
 
 mod common;
 

@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 
 use super::Outcome;
 use super::console::{self, BOLD};
+use super::summary::counted;
 use super::verify::{Pair, Running, non_negative, subject};
 use crate::files::{printable, shown};
 use crate::runtime::{BenchOptions, Benchmark, OperatorTime};
@@ -48,9 +49,9 @@ pub fn run(args: Args) -> Result<Outcome> {
 }
 
 fn summary(benchmark: &Benchmark, names: &[String; 2], threads: u16) -> Vec<String> {
-    let plural = if threads == 1 { "" } else { "s" };
+    let threads = counted(threads.into(), "thread");
     let mut lines = vec![
-        format!("{}, {threads} thread{plural}, {} rounds", printable(&benchmark.inputs), benchmark.rounds),
+        format!("{}, {threads}, {} rounds", printable(&benchmark.inputs), benchmark.rounds),
         format!("{:>12} {:>12} {:>12}", "median", "best", "load"),
     ];
     for (name, timing) in names.iter().zip(&benchmark.timings) {

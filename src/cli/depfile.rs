@@ -18,7 +18,8 @@ pub fn rule(output: &Path, input: &Path, data: &[PathBuf]) -> Result<String> {
 /// A data file's name comes from the model, so it must not be able to add a rule or a command.
 fn escaped(path: &Path) -> Result<String> {
     let refusal = || format!("a depfile cannot name {}", shown(path));
-    let text = path.to_str().with_context(refusal)?.replace(std::path::MAIN_SEPARATOR, "/");
+    let text =
+        path.strip_prefix(".").unwrap_or(path).to_str().with_context(refusal)?.replace(std::path::MAIN_SEPARATOR, "/");
     let is_inexpressible = |c: char| c.is_control() || ";=|\\%*?[".contains(c);
     ensure!(
         !text.contains(is_inexpressible) && !text.starts_with('~') && !text.ends_with(')'),

@@ -16,24 +16,28 @@ mod verify;
 use std::num::NonZeroUsize;
 use std::process::ExitCode;
 
-use anyhow::Result;
-use clap::{Parser, Subcommand};
+use anyhow::{Result, bail};
+use clap::parser::ValueSource;
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::files;
 
+const EXIT_CODES: &str = "0 success, 1 a check failed or the models differ, 2 an error.";
+
 /// Rewrite ONNX models into blocked-channel (NCHWc) form with fused convolutions, for stock ONNX Runtime on CPUs
 #[derive(Parser)]
-#[command(name = "nchwc-opt", version, args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
+#[command(name = "nchwc-opt", version, subcommand_negates_reqs = true)]
+#[command(override_usage = "nchwc-opt [OPTIONS] <MODEL>...\n       nchwc-opt <COMMAND>")]
 #[command(arg_required_else_help = true, max_term_width = 110)]
-#[command(after_help = "Exit codes: 0 success, 1 a check failed or the models differ, 2 an error.")]
+#[command(after_help = format!("Exit codes: {EXIT_CODES}"))]
 struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
+    /// Threads for the tool's own work [default: one for each core]
+    #[arg(short, long, global = true, value_name = "N", display_order = 100)]
+    jobs: Option<NonZeroUsize>,
     #[command(flatten)]
     rewrite: rewrite_args::Args,
-    /// Threads for the tool's own work [default: one for each core]
-    #[arg(short, long, global = true, value_name = "N", help_heading = "Options")]
-    jobs: Option<NonZeroUsize>,
 }
 
 #[derive(Subcommand)]
@@ -70,10 +74,26 @@ enum Outcome {
 
 /// Runs the tool on the process's arguments.
 pub fn main() -> ExitCode {
-    ExitCode::from(run(Cli::parse()).unwrap_or_else(console::error) as u8)
+    ExitCode::from(run(&Cli::command().get_matches()).unwrap_or_else(console::error) as u8)
 }
 
-fn run(cli: Cli) -> Result<Outcome> {
+/// clap's own setting for this would refuse `-j` before a command too.
+fn refuse_rewrite_options(matches: &ArgMatches, command: &str) -> Result<()> {
+    let is_given = |id: &str| id != "jobs" && matches.value_source(id) == Some(ValueSource::CommandLine);
+    match Cli::command().get_arguments().find(|argument| is_given(argument.get_id().as_str())) {
+        Some(argument) => {
+            let name = argument.get_long().map_or_else(|| "a model".to_owned(), |name| format!("--{name}"));
+            bail!("{name} cannot come before `{command}`")
+        }
+        None => Ok(()),
+    }
+}
+
+fn run(matches: &ArgMatches) -> Result<Outcome> {
+    if let Some(command) = matches.subcommand_name() {
+        refuse_rewrite_options(matches, command)?;
+    }
+    let cli = Cli::from_arg_matches(matches)?;
     ctrlc::set_handler(|| files::abandon_and_exit(130))?;
     if let Some(jobs) = cli.jobs {
         rayon::ThreadPoolBuilder::new().num_threads(jobs.get()).build_global()?;

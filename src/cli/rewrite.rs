@@ -49,13 +49,24 @@ pub fn run(args: &Args) -> Result<Outcome> {
 }
 
 fn jobs(args: &Args) -> Result<Vec<Job<'_>>> {
+    let first = &args.models[0];
+    ensure!(
+        first.exists() || first.extension().is_some() || console::is_standard(first),
+        "{} is neither a model nor a command; `nchwc-opt --help` lists the commands",
+        shown(first)
+    );
+    let verify::Settings { running, tolerance } = &args.verification;
+    ensure!(args.verify || (running.inputs.is_none() && tolerance.is_none()), "--inputs and --tolerance need --verify");
     let is_single = args.models.len() == 1;
     ensure!(
         is_single || (args.output.is_none() && args.report.is_empty()),
         "-o and --report take one model; for several, use --out-dir"
     );
-    let only_looks =
-        args.explain || args.dump_after.is_some() || args.max_reorders.is_some() || !args.report.is_empty();
+    let only_looks = args.explain
+        || args.verify
+        || args.dump_after.is_some()
+        || args.max_reorders.is_some()
+        || !args.report.is_empty();
     let needs_output = !only_looks || args.check || args.depfile.is_some();
     ensure!(
         args.output.is_some() || args.out_dir.is_some() || !needs_output,
@@ -110,6 +121,12 @@ fn rewrite(args: &Args, options: &Options, job: &Job, rules: &mut String) -> Res
         console::print(&partial.dump(&DumpOptions::default()))?;
     }
     let report = crate::optimize(&mut model, options).with_context(name)?;
+    // A gate that counted nothing must not pass.
+    ensure!(
+        !(model.target().is_some() && report.rewrites.is_empty() && (args.explain || args.max_reorders.is_some())),
+        "{}: it is blocked already; --explain and --max-reorders need the original model",
+        name()
+    );
     let file = job.output.as_deref().filter(|output| !console::is_standard(output));
     let external = if job.output.is_some() { args.external_data } else { crate::ExternalData::Auto };
     let laid_out = Files::new(&model.0, file.or(job.output.is_none().then_some(Path::new("model.onnx"))), external)
@@ -123,9 +140,9 @@ fn rewrite(args: &Args, options: &Options, job: &Job, rules: &mut String) -> Res
     let mut outcome = Outcome::Success;
     if let Some(limit) = args.max_reorders.filter(|&limit| report.reorders > limit) {
         outcome = console::failure(&format!(
-            "{}: {} reorders, and --max-reorders allows {limit}; --explain tells why",
+            "{}: {}, and --max-reorders allows {limit}; --explain tells why",
             name(),
-            report.reorders
+            summary::counted(report.reorders, "reorder")
         ));
     } else if let Some(file) = file.filter(|_| args.check) {
         if !laid_out.are_at(file) {
@@ -138,6 +155,9 @@ fn rewrite(args: &Args, options: &Options, job: &Job, rules: &mut String) -> Res
         console::tell(&summary::text(job.input, job.output.as_deref(), args, &report, sizes));
     }
     if args.explain {
+        if args.models.len() > 1 && (args.quiet || outcome != Outcome::Success) {
+            console::tell(&name());
+        }
         console::tell(&summary::explanation(&report));
     }
     if let Some(original) = original.as_ref().filter(|_| !args.check) {
@@ -193,7 +213,8 @@ fn deliver(args: &Args, job: &Job, laid_out: &Files, original: Option<&Model>, m
             let mut reference = original.clone();
             passes::change_interface(&mut reference.0, &args.options())?;
             let result = staged.map_or_else(|| Ok(model.clone().into()), Subject::open)?;
-            let (outcome, findings) = verify::compare(&reference.into(), &result, &args.verification, &Vec::new())?;
+            let (outcome, findings) = verify::compare(&reference.into(), &result, &args.verification, &Vec::new())
+                .with_context(|| shown(job.input))?;
             if outcome != Outcome::Success || !args.quiet {
                 console::tell(&findings);
             }

@@ -1,5 +1,6 @@
 //! A rewrite's report, for people and for programs.
 
+use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::path::Path;
 
@@ -10,7 +11,7 @@ use serde::Serialize;
 use super::console::{BOLD, YELLOW};
 use super::rewrite_args::Args;
 use crate::files::{printable, shown};
-use crate::{ReasonKind, Report, Target};
+use crate::{Reason, ReasonKind, Report, Target};
 
 /// Raised when a field of the JSON report is removed or changes its meaning.
 const FORMAT_VERSION: u32 = 1;
@@ -46,12 +47,15 @@ pub fn text(input: &Path, output: Option<&Path>, args: &Args, report: &Report, s
     let mut rows = vec![("target", target), ("operators", format!("{} -> {}", operators[0], operators[1]))];
     if report.blocked_convolutions + report.plain_convolutions > 0 {
         let winograd =
-            if count("winograd") > 0 { format!(", {} by Winograd", count("winograd")) } else { String::new() };
+            if count("winograd") > 0 { format!(" ({} by Winograd)", count("winograd")) } else { String::new() };
         rows.push((
             "convolutions",
             format!("{} blocked{winograd}, {} plain", report.blocked_convolutions, report.plain_convolutions),
         ));
-        rows.push(("fused", format!("{} Adds, {} activations", count("fuse-sums"), count("fuse-activations"))));
+    }
+    if report.blocked_convolutions + report.reorders > 0 {
+        let fused = [counted(count("fuse-sums"), "Add"), counted(count("fuse-activations"), "activation")];
+        rows.push(("fused", fused.join(", ")));
         rows.push(("reorders", report.reorders.to_string()));
     }
     let growth = sizes.after as f64 / sizes.before.max(1) as f64;
@@ -72,21 +76,32 @@ pub fn text(input: &Path, output: Option<&Path>, args: &Args, report: &Report, s
     text
 }
 
+/// `1 reorder`, `2 reorders`.
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// Each cause is told once, above the nodes that share it.
 pub fn explanation(report: &Report) -> String {
     if report.reasons.is_empty() {
         return "No convolution stayed plain, and nothing is reordered.".to_owned();
     }
-    let mut text = "Most costly first, with estimated times:".to_owned();
+    let mut by_cause = BTreeMap::<_, Vec<&Reason>>::new();
     for reason in &report.reasons {
-        let kind = if reason.kind == ReasonKind::Reorder { "reorder at" } else { "plain convolution" };
-        _ = write!(
-            text,
-            "\n{:9.0} us  {kind} {BOLD}{}{BOLD:#}: {}",
-            reason.microseconds.ceil(),
-            printable(&reason.node),
-            printable(&reason.cause)
-        );
-        reason.remedy.iter().for_each(|remedy| _ = write!(text, "\n{:14}{YELLOW}remedy:{YELLOW:#} {remedy}", ""));
+        by_cause.entry((reason.kind == ReasonKind::Reorder, &reason.cause, &reason.remedy)).or_default().push(reason);
+    }
+    let total = |reasons: &[&Reason]| reasons.iter().map(|reason| reason.microseconds).sum::<f64>();
+    let mut groups: Vec<_> = by_cause.into_iter().collect();
+    groups.sort_by(|a, b| total(&b.1).total_cmp(&total(&a.1)));
+
+    let mut text = "Most costly first, with estimated times:".to_owned();
+    for ((is_reorder, cause, remedy), reasons) in groups {
+        let subject = counted(reasons.len(), if is_reorder { "reorder" } else { "plain convolution" });
+        _ = write!(text, "\n{BOLD}{subject}{BOLD:#}: {}", printable(cause));
+        remedy.iter().for_each(|remedy| _ = write!(text, "\n  {YELLOW}remedy:{YELLOW:#} {}", printable(remedy)));
+        for reason in reasons {
+            _ = write!(text, "\n{:9.0} us  {}", reason.microseconds.ceil(), printable(&reason.node));
+        }
     }
     text
 }
