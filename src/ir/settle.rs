@@ -32,9 +32,14 @@ impl Model {
         }
         let order = self.deep_order(GraphId::MAIN);
 
-        let main = &self[GraphId::MAIN];
-        let interface: Vec<_> =
-            main.inputs.iter().chain(main.outputs()).map(|port| (port.value, Arc::clone(&port.name))).collect();
+        // Operators of other domains, such as BeamSearch, know the ports of their subgraphs by name.
+        let foreign =
+            order.iter().filter(|&&node| !self[node].op.domain().is_empty()).flat_map(|&node| self[node].subgraphs());
+        let ports = [GraphId::MAIN]
+            .into_iter()
+            .chain(foreign)
+            .flat_map(|graph| self[graph].inputs.iter().chain(self[graph].outputs()));
+        let interface: Vec<_> = ports.map(|port| (port.value, Arc::clone(&port.name))).collect();
         let (mut names, mut named) = (Names::default(), vec![false; self.value_limit()]);
         for (value, name) in interface {
             names.0.insert(Arc::clone(&name), 1);

@@ -2,8 +2,8 @@
 
 use super::candidates::{Form, Operand};
 use crate::cost::{ConvShape, Unit, Work};
-use crate::ir::{Dim, NodeView, Value};
-use crate::ops::{self, Conv};
+use crate::ir::{Dim, NodeView, Op, Value};
+use crate::ops::{self, Activation, Conv};
 use crate::target::Machine;
 
 /// The elements of `value` with its channels padded.
@@ -81,7 +81,8 @@ fn convolution(machine: &Machine, node: NodeView, conv: &Conv) -> Option<[Work; 
     let plain = if machine.is_blocked_at_load(conv) {
         blocked + reorder(machine, input) + reorder(machine, result) + machine.view()
     } else {
-        machine.node(node)
+        // Small convolutions cost about the same either way, and a plain one keeps its neighbours from fusing.
+        machine.node(node) + Unit::Node.times(4.0) + Unit::Fork.times(4.0)
     };
     Some([plain, blocked])
 }
@@ -107,7 +108,7 @@ impl Form {
             Self::Upsample(_) => machine.pass(padded),
             Self::Affine(_) => return [machine.copy(len, pixels), machine.pass(padded)],
             Self::PRelu(_) => return [machine.copy(len, pixels) * 1.5, machine.pass(padded) * 2.0],
-            Self::Elementwise if is_uniform(node) => plain * padding,
+            Self::Elementwise if is_uniform(node) => plain * if will_fuse(node) { 0.3 } else { padding },
             Self::Elementwise => return [machine.copy(len, pixels), broadcasting(machine, node, padded)],
             // Readers absorb most of these.
             Self::Select(_) => plain * 0.7,
@@ -119,6 +120,19 @@ impl Form {
             Self::Shape => plain,
         };
         [plain, blocked]
+    }
+}
+
+/// Whether `node` is an Add or activation that the convolution before it can absorb.
+fn will_fuse(node: NodeView) -> bool {
+    let is_sum = |node: NodeView| matches!(node.op, Op::Add | Op::Sum) && node.shape(0) == node.shape(1);
+    let follows_conv =
+        |node: NodeView| (0..2).filter_map(|index| node.private_source(index)).any(|source| source.op == Op::Conv);
+    let follows_sum = || node.private_source(0).is_some_and(|source| is_sum(source) && follows_conv(source));
+    if Activation::parse(node).is_some() {
+        follows_conv(node) || follows_sum()
+    } else {
+        is_sum(node) && follows_conv(node)
     }
 }
 

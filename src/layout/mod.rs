@@ -63,7 +63,8 @@ fn plan(model: &Model, context: &Context, graph: GraphId) -> Option<Outcome> {
     let mut follows_conv = vec![false; model.value_limit()];
     for (node, form) in &forms {
         let (reads, writes) = (form.reads(*node), form.writes(*node));
-        let is_forced = is_convolution(*node) || reads.iter().any(|read| follows_conv[read.index()]);
+        let is_forced = matches!(form, Form::Conv(_) | Form::Pool(_) | Form::Upsample(_))
+            || reads.iter().any(|read| follows_conv[read.index()]);
         writes.iter().for_each(|write| follows_conv[write.index()] = is_forced);
         let costs = match context.options.cost_model {
             true => form.costs(&context.machine, *node).map(|work| work.nanoseconds()),

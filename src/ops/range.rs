@@ -16,7 +16,11 @@ pub(super) fn infer(node: NodeView) -> Option<Interval> {
     use Op::*;
     let of = |index: usize| node.facts(index)?.range;
     let all = || node.present_inputs().map(|input| node.scope.value(input).facts.range);
-    let finite = || all().all(|range| range.is_some()).then_some(Interval::FINITE);
+    let finite = || {
+        // Weights and biases come after the data, and large ones amplify it.
+        let is_amplified = all().skip(1).flatten().any(|range| amplifies(range, Interval::ZERO));
+        all().all(|range| range.is_some()).then_some(Interval::FINITE.amplified_if(is_amplified))
+    };
     let provided = |holds: bool| holds.then_some(Interval::FINITE);
     if let Some(activation) = Activation::parse(node) {
         return Some(activation.range(of(0)?)?.amplified_if(of(0)?.is_amplified));

@@ -1,9 +1,10 @@
 //! Two convolutions with nothing between them, one of them pointwise, are one whose filter is the product of theirs.
+//! SpaceToDepth is a convolution too.
 
 use std::sync::OnceLock;
 
 use crate::ir::{NodeView, Op};
-use crate::ops::Conv;
+use crate::ops::{BlockMove, Conv, Extent};
 use crate::rewrite::{Builder, Context, Patch};
 use crate::tensor::Tensor;
 
@@ -11,6 +12,35 @@ use crate::tensor::Tensor;
 const LARGEST_PRODUCT: f64 = 1e9;
 
 pub fn rule(context: &Context, node: NodeView) -> Option<Patch> {
+    after_conv(context, node).or_else(|| after_space_to_depth(node))
+}
+
+/// The phases that SpaceToDepth makes channels of are the taps of a larger, strided window.
+fn after_space_to_depth(node: NodeView) -> Option<Patch> {
+    let source = node.of(Op::Conv)?.private_source(0)?.of(Op::SpaceToDepth)?;
+    let BlockMove { size, phases_inner } = BlockMove::parse(source).filter(|block| block.size <= 8)?;
+    let (mut conv, weight, bias) = Conv::with_constants(node)?;
+    (conv.is_dense() && conv.window.is_explicit() && !conv.window.is_dilated()).then_some(())?;
+    let (channels, kernel) =
+        (source.shape(0)?[1].size().filter(|channels| channels * size * size == conv.inputs)?, conv.window.kernel());
+    let (depth, perm) = if phases_inner {
+        ([channels, size, size], [0, 1, 4, 2, 5, 3])
+    } else {
+        ([size, size, channels], [0, 3, 4, 1, 5, 2])
+    };
+    let weight = weight.reshaped([&[conv.outputs], &depth[..], &kernel].concat()).transposed(&perm);
+    for extent in &mut conv.window.extents {
+        let [kernel, stride, before, after] =
+            [extent.kernel, extent.stride, extent.before, extent.after].map(|len| len * size);
+        *extent = Extent { kernel, stride, dilation: 1, before, after };
+    }
+    let weight = weight.reshaped([vec![conv.outputs, channels], conv.window.kernel()].concat());
+    let mut builder = Builder::at(node);
+    let result = builder.conv_with(&Conv { input: source.input(0)?, inputs: channels, ..conv }, weight, bias);
+    builder.replacing(node, result)
+}
+
+fn after_conv(context: &Context, node: NodeView) -> Option<Patch> {
     let source = node.of(Op::Conv)?.private_source(0)?.of(Op::Conv)?;
     let ((first, inner, inner_bias), (second, outer, mut bias)) =
         (Conv::with_constants(source)?, Conv::with_constants(node)?);

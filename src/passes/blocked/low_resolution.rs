@@ -38,8 +38,10 @@ pub fn rule(context: &Context, node: NodeView) -> Option<Patch> {
         return None;
     }
     let mut builder = Builder::at(node);
-    let linear = Conv { input: upsample.input(0)?, sum: None, activation: None, ..conv.clone() };
-    let linear = polyphase(&mut builder, &linear, &phases, &node.result_shape()?[2..])?;
-    let result = builder.finish_conv(&conv, linear);
+    // The phases can apply the activation, unless a Sum must come first.
+    let (early, late) = if conv.sum.is_some() { (None, conv.activation) } else { (conv.activation, None) };
+    let small = Conv { input: upsample.input(0)?, sum: None, activation: early, ..conv.clone() };
+    let interleaved = polyphase(&mut builder, &small, &phases, &node.result_shape()?[2..])?;
+    let result = builder.finish_conv(&Conv { activation: late, ..conv }, interleaved);
     builder.replacing(node, result)
 }

@@ -44,7 +44,8 @@ pub fn store(model: &mut Model, context: &Context, storage: Storage) {
             && !readers().any(|reader| ops::is_elementwise(&reader.op) || reader.op == Op::Concat);
         let is_in_main = readers().all(|reader| model.enclosing(reader.graph).last() == Some(GraphId::MAIN));
         if readers().count() < model[value].uses().len()
-            || !is_in_main || readers().any(is_quantized)
+            || !is_in_main
+            || readers().any(is_quantized)
             || (storage == Storage::RoundedHalves && !is_weight)
         {
             continue;

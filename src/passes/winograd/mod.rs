@@ -33,7 +33,8 @@ pub fn transform(model: &mut Model, context: &Context) -> Result<usize> {
             let first_new = model.node_limit();
             // The last step of a transform may be able to take the activation back.
             for node in patch.apply(model).into_iter().filter(|node| node.index() >= first_new) {
-                if let Some(fused) = model.is_live(node).then(|| fuse::activation(context, model.view(node))).flatten() {
+                if let Some(fused) = model.is_live(node).then(|| fuse::activation(context, model.view(node))).flatten()
+                {
                     fused.apply(model);
                 }
             }
