@@ -4,17 +4,17 @@
 //! A fixture may start with these lines:
 //!
 //! - `// options: --cost-model on --min-ort 1.32`, with flags as the tool's. The defaults here are `--target avx2`,
-//!   `--cost-model off` and `--skip winograd,kernel-shapes`: those two would rewrite almost every convolution. `--skip`
-//!   replaces that list, and `--skip none` empties it.
-//! - `// fires: fold-pads, layout` and `// idle: identities`, for passes that must and must not change the model. A pass
-//!   that a fixture names there is not skipped.
+//!   `--cost-model off` and `--skip winograd,kernel-shapes`: those two would rewrite almost every convolution.
+//! - `// fires: fold-pads, layout` and `// idle: identities`, for passes that must and must not change the model.
+//!   A pass that a fixture names there is not skipped.
 //! - `// run: x=1,3,8,8 y=1,4`, once for each run, where the sizes that `verify` picks do not suit.
 //!
-//! `NCHWC_FIXTURE=conv/` keeps the fixtures whose path contains that text. `INSTA_UPDATE=always` accepts new dumps,
+//! `NCHWC_FIXTURE=layout/` keeps the fixtures whose path contains that text. `INSTA_UPDATE=always` accepts new dumps,
 //! and writes `tiny.onnx` anew.
 
 mod common;
 
+use std::collections::BTreeSet;
 use std::panic::{self, AssertUnwindSafe};
 use std::path::{Path, PathBuf};
 
@@ -29,7 +29,9 @@ fn dumps_match_their_snapshots() {
         let mut style = DumpOptions::default();
         style.hashes = false;
         let (model, report) = common::optimized_with_report(&fixture.model, &fixture.options)?;
+        let shows_guard = fixture.path.starts_with(root().join("targets"));
         let dump = model.dump(&style);
+        let dump: String = dump.split_inclusive('\n').filter(|line| shows_guard || !is_of_guard(line)).collect();
         let name = fixture.path.file_stem().context("no name")?.to_string_lossy();
         let mut settings = insta::Settings::clone_current();
         settings.set_snapshot_path(fixture.path.parent().context("no folder")?);
@@ -39,6 +41,24 @@ fn dumps_match_their_snapshots() {
             .map_err(|_| anyhow!("the dump differs from its snapshot"))?;
         fixture.check_passes(&report)
     });
+}
+
+/// Every blocked model has the same guard, so only the snapshots in `targets/` show it.
+fn is_of_guard(line: &str) -> bool {
+    ["probe", "guard", "unused"].iter().any(|name| line.starts_with(&format!("  nchwc-opt/{name}:")))
+}
+
+#[test]
+fn every_pass_has_a_fixture() {
+    let listing = assert_cmd::Command::new(env!("CARGO_BIN_EXE_nchwc-opt")).arg("passes").unwrap();
+    let listing = String::from_utf8(listing.stdout).unwrap();
+    let passes: BTreeSet<&str> = listing.lines().filter_map(|line| line.split_whitespace().next()).collect();
+    let fixtures: Vec<Fixture> = texts_under(&root()).iter().map(|path| Fixture::read(path).unwrap()).collect();
+    let fired: BTreeSet<&str> = fixtures.iter().flat_map(|fixture| &fixture.fires).map(String::as_str).collect();
+    assert_eq!(passes.difference(&fired).collect::<Vec<_>>(), [&""; 0], "no fixture has these under `// fires:`");
+    for idle in fixtures.iter().flat_map(|fixture| &fixture.idle) {
+        assert!(passes.contains(idle.as_str()), "there is no pass {idle:?}");
+    }
 }
 
 #[test]
@@ -54,6 +74,7 @@ fn the_sample_model_matches_its_text() {
 #[test]
 fn results_stay_the_same() {
     for_each_fixture(|fixture| {
+        let reference = fixture.reference()?;
         let mut targets = vec![Target::Avx2, Target::Avx512, Target::Onnx];
         if !targets.contains(&fixture.options.target) {
             targets.push(fixture.options.target);
@@ -62,7 +83,7 @@ fn results_stay_the_same() {
             let mut options = fixture.options.clone();
             options.target = target;
             common::optimized(&fixture.model, &options)
-                .and_then(|after| common::check_same(&fixture.model, &after, &fixture.verify))
+                .and_then(|after| common::check_same(&reference, &after, &fixture.verify))
                 .with_context(|| format!("--target {target}"))
         })
     });
@@ -120,6 +141,16 @@ impl Fixture {
         Ok(Self { path: path.to_owned(), model: Model::from_text(&text)?, options, verify, fires, idle })
     }
 
+    /// The model as written, with a Transpose at each input and output whose layout the options change.
+    fn reference(&self) -> Result<Model> {
+        if self.options.channels_last.is_empty() && self.options.channels_first.is_empty() {
+            return Ok(self.model.clone());
+        }
+        let mut options = self.options.clone();
+        options.stop_after = Some("inline-functions".to_owned());
+        common::optimized(&self.model, &options)
+    }
+
     fn check_passes(&self, report: &Report) -> Result<()> {
         for pass in &self.fires {
             ensure!(report.rewrites.contains_key(pass), "{pass} did not fire: {:?}", report.rewrites);
@@ -150,7 +181,7 @@ fn options<'a>(mut words: impl Iterator<Item = &'a str>) -> Result<Options> {
             "--weights" => options.weights = choice(value()?)?,
             "--freeze-initializers" => options.freeze_initializers = true,
             "--input-shape" => options.input_shapes.push(shape(value()?)?),
-            "--skip" => options.skip = list(value()?).filter(|pass| pass != "none").collect(),
+            "--skip" => options.skip.extend(list(value()?)),
             "--channels-last" => options.channels_last.extend(list(value()?)),
             "--channels-first" => options.channels_first.extend(list(value()?)),
             "--dump-after" => options.stop_after = Some(value()?.to_owned()),
