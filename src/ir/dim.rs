@@ -358,3 +358,72 @@ impl fmt::Display for Dim {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::sample::Index;
+    use proptest::test_runner::{Config, RngSeed};
+
+    use super::Dim;
+
+    /// An operator, the two earlier values that it reads, and a divisor.
+    type Step = (u8, Index, Index, i64);
+
+    /// Each value of a random calculation, as an expression and as integer arithmetic gives it. The symbols' guesses
+    /// stand for the sizes at run time.
+    fn calculate(sizes: &[i64], numbers: &[i64], steps: &[Step]) -> Vec<(Dim, i64)> {
+        let symbols = sizes.iter().zip(["a", "b", "c"]).map(|(&size, name)| (Dim::symbol(Some(name), size), size));
+        let mut values: Vec<_> = symbols.chain(numbers.iter().map(|&number| (Dim::Known(number), number))).collect();
+        for &(operator, left, right, divisor) in steps {
+            let ((a, x), (b, y)) = (left.get(&values).clone(), right.get(&values).clone());
+            let result = match operator {
+                0 => Some((&a + &b, x + y)),
+                1 => Some((&a - &b, x - y)),
+                2 => Some((&a * &b, x * y)),
+                3 => Some((a.div_floor(divisor), x.div_euclid(divisor))),
+                4 => Some((a.div_ceil(divisor), -(-x).div_euclid(divisor))),
+                5 => Some((a.at_least_zero(), x.max(0))),
+                6 => Some((a.smaller(&b), x.min(y))),
+                7 => (&a * &b).div_exact(&b).filter(|_| y != 0).map(|quotient| (quotient, x)),
+                _ => a.div_exact(&b).filter(|quotient| y != 0 && quotient.is_named()).map(|quotient| {
+                    assert_eq!(x % y, 0, "{a} is no multiple of {b}");
+                    (quotient, x / y)
+                }),
+            };
+            // An expression that grew too long has a nameless symbol, and promises nothing.
+            values.extend(result.filter(|(dim, number)| dim.is_named() && number.abs() < 1 << 20));
+        }
+        values
+    }
+
+    fn seeded() -> Config {
+        Config { cases: 4096, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn expressions_agree_with_integer_arithmetic(
+            sizes in prop::array::uniform3(prop_oneof![0..4_i64, 0..100_i64]),
+            numbers in prop::array::uniform2(-6..9_i64),
+            steps in prop::collection::vec((0..9_u8, any::<Index>(), any::<Index>(), 1..7_i64), 1..24),
+        ) {
+            for (dim, number) in calculate(&sizes, &numbers, &steps) {
+                prop_assert_eq!(dim.guess(), number, "{}", dim);
+                prop_assert!(dim.least().is_none_or(|least| least <= number), "{dim} is {number}, below its bound");
+                prop_assert!(!(dim.is_never_one() && number == 1), "{dim} is 1");
+            }
+        }
+    }
+
+    #[test]
+    fn equal_extents_have_one_form() {
+        let height = Dim::symbol(Some("H"), 9);
+        assert_eq!(&(&height + -1).div_floor(2) + 1, height.div_ceil(2));
+        assert_eq!(height.div_ceil(2).div_ceil(2), height.div_ceil(4));
+        assert_eq!((&height * 6).div_exact(&height), Some(Dim::Known(6)));
+        assert!((&height * 2).is_never_one() && !height.is_never_one());
+    }
+}
