@@ -166,12 +166,10 @@ impl<'m> Lowering<'m> {
     /// [`plain`](Self::plain), with four axes.
     pub fn plain_2d(&mut self, value: ValueId) -> ValueId {
         let value = self.plain(value);
-        let shape = self.builder.shape(value).unwrap_or_default();
-        let value = if shape.len() == 3 { self.builder.unsqueeze(value, &[2]) } else { value };
-        // Blocked filters are padded and no longer tell the channel count, which expanding the model again needs.
-        match shape.get(1).and_then(Dim::known).filter(|_| self.builder.model().has_learned_shapes) {
-            Some(channels) => self.builder.reshape_by(value, &[0, channels, 0, 0]),
-            None => value,
+        if self.builder.value(value).shape().is_some_and(|shape| shape.len() == 3) {
+            self.builder.unsqueeze(value, &[2])
+        } else {
+            value
         }
     }
 

@@ -52,6 +52,7 @@ mod blocked {
 
 /// What is added last, and how weights are stored.
 mod finish {
+    pub mod channel_notes;
     pub mod guard;
     pub mod never_behind;
     pub mod portable;

@@ -10,7 +10,7 @@ use rayon::prelude::*;
 
 use super::finish::never_behind::{self, Fallback};
 use super::finish::weights::{self, Storage};
-use super::finish::{guard, portable, value_info};
+use super::finish::{channel_notes, guard, portable, value_info};
 use super::prepare::{expand_blocked, interface};
 use super::simplify::{branches, duplicates, fold_constants};
 use super::table::{self, Action, Stage};
@@ -165,6 +165,10 @@ fn rewrite(model: &mut Model, options: &Options, target: Target, journal: &Journ
     if is_blocked(model) {
         interface::unname_placeholders(model);
         let target = if target == Target::Portable && options.stop_after.is_some() { Target::Avx2 } else { target };
+        if model.has_learned_shapes && target != Target::Portable {
+            model.settle();
+            channel_notes::write(model);
+        }
         target.block().into_iter().for_each(|block| guard::add(model, target, block));
         model.metadata.push((TARGET_KEY.to_owned(), target.to_string()));
     }
@@ -220,7 +224,7 @@ fn unblock(model: &mut Model, context: &Context) -> Result<()> {
         portable::choose_plain(model);
     }
     model.block = source.block().or(Some(8));
-    ops::infer_model(model);
+    channel_notes::infer_with(model);
     branches::inline(model, context)?;
     duplicates::remove_dead(model, context)?;
     if !expand_blocked::expand(model)? {
