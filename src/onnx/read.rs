@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::external::SideFiles;
 use super::proto::attribute_proto::AttributeType;
-use super::wire::split;
+use super::wire::{Known, split};
 use super::{MAX_NESTING, proto, read_tensor, sniff};
 use crate::files;
 use crate::ir::{
@@ -17,6 +17,11 @@ use crate::ir::{
     Source, Value, ValueId,
 };
 use crate::tensor::{DType, Tensor};
+
+/// A doc string, metadata and device configurations.
+const NODE_EXTRA: Known = Known("NodeProto", &[6, 9, 10]);
+/// A doc string, and values that are types or several sparse tensors.
+const ATTRIBUTE_EXTRA: Known = Known("AttributeProto", &[13, 14, 15, 23]);
 
 pub fn load(path: &Path) -> Result<Model> {
     read(&files::map(path)?, SideFiles::beside(path))
@@ -187,17 +192,22 @@ impl Reader {
         for (proto, extra, outputs) in defined {
             let find = |name: &String| (!name.is_empty()).then(|| self.find(name)).transpose();
             let inputs = proto.input.iter().map(find).collect::<Result<_>>()?;
-            let attributes = proto.attribute.iter().map(|bytes| self.attribute(bytes, graph)).collect::<Result<_>>()?;
+            let attributes: Vec<Attribute> =
+                proto.attribute.iter().map(|bytes| self.attribute(bytes, graph)).collect::<Result<_>>()?;
             let name: Arc<str> = proto.name().into();
             let first_output = outputs.iter().flatten().next().filter(|_| name.is_empty());
             let shown = first_output.map_or(&name, |&output| &self.model[output].name);
             let origin = Origin { position: self.position, name: Arc::clone(shown) };
             self.position += 1;
-            let op = Op::new(OpName {
+            let op = OpName {
                 domain: proto.domain.unwrap_or_default(),
                 name: proto.op_type.unwrap_or_default(),
                 overload: proto.overload.unwrap_or_default(),
-            });
+            };
+            // A field from a newer ONNX might change what the node means, so no rule may touch it.
+            let is_newer = NODE_EXTRA.stranger(&extra).is_some()
+                || attributes.iter().any(|attribute| ATTRIBUTE_EXTRA.stranger(&attribute.extra).is_some());
+            let op = if is_newer { Op::Other(Arc::new(op)) } else { Op::new(op) };
             self.model.add_node(Node { op, name, inputs, outputs, attributes, graph, origin, extra });
         }
         Ok(())

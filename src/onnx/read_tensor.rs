@@ -5,15 +5,19 @@ use bytes::Bytes;
 
 use super::external::SideFiles;
 use super::proto::{SparseTensorProto, TensorProto};
-use super::wire::split;
+use super::wire::{Known, split};
 use crate::ir::SparseTensor;
 use crate::tensor::{DType, Tensor};
+
+/// A doc string and metadata. Any other field might change what the data means.
+const NOTES: Known = Known("TensorProto", &[12, 16]);
 
 /// The tensor and its name.
 pub fn tensor(bytes: &Bytes, side_files: &mut SideFiles) -> Result<(String, Tensor)> {
     let (mut proto, extra) = split::<TensorProto>(bytes)?;
     let name = proto.name.take().unwrap_or_default();
-    let tensor = contents(proto, side_files).with_context(|| format!("tensor {name:?}"))?;
+    let tensor = NOTES.check(&extra).and_then(|()| contents(proto, side_files));
+    let tensor = tensor.with_context(|| format!("tensor {name:?}"))?;
     Ok((name, tensor.with_extra(extra)))
 }
 
