@@ -72,6 +72,10 @@ impl Staging {
             return Err(io::ErrorKind::IsADirectory.into());
         }
         let home = if is_stream(output) { std::env::temp_dir() } else { folder_of(output).to_owned() };
+        // Creating `absent` would make `absent/../model.onnx` lead to a file that nobody has checked.
+        if home.ancestors().any(|folder| folder.ends_with("..") && !folder.is_dir()) {
+            return Err(io::Error::other("its path leads through a folder that does not exist"));
+        }
         fs::create_dir_all(&home)?;
         let mut folders = staging_folders();
         let folder = tempfile::Builder::new().prefix(".nchwc-opt-").tempdir_in(home).map_err(|error| error.kind())?;
@@ -105,7 +109,7 @@ impl Drop for Staging {
 }
 
 /// Whether `path` is a device or pipe, such as `/dev/null`, which must be written to and not replaced.
-fn is_stream(path: &Path) -> bool {
+pub fn is_stream(path: &Path) -> bool {
     path.metadata().is_ok_and(|metadata| !metadata.is_file() && !metadata.is_dir())
 }
 

@@ -39,6 +39,7 @@ pub struct Files<'a> {
 impl<'a> Files<'a> {
     /// `path` names the data file. Without one, the model must fit in a single file.
     pub fn new(model: &'a Model, path: Option<&Path>, external: ExternalData) -> Result<Self> {
+        let path = path.filter(|path| !files::is_stream(path));
         let wanted = external == ExternalData::Always
             || (external == ExternalData::Auto && path.is_some() && !model.data_files.is_empty());
         if !wanted {
