@@ -10,6 +10,8 @@ use crate::tensor::Interval;
 
 /// `exp` of anything larger overflows float32.
 const LARGEST_EXPONENT: f64 = 88.0;
+/// Anything nearer to zero may be zero in float32.
+const SMALLEST: f64 = f32::MIN_POSITIVE as f64;
 
 /// The range of a node's floating-point outputs, or `None` if an element may be NaN or infinite.
 pub(super) fn infer(node: NodeView) -> Option<Interval> {
@@ -73,13 +75,17 @@ pub(super) fn infer(node: NodeView) -> Option<Interval> {
         Div => Some(multiply(of(0)?, reciprocal(of(1)?)?)),
         Reciprocal => reciprocal(of(0)?),
         Sqrt => of(0).filter(|range| range.low >= 0.0).map(|range| Interval::new(range.low.sqrt(), range.high.sqrt())),
-        Log => provided(of(0)?.low > 0.0),
+        Log => provided(of(0)?.low >= SMALLEST),
         Exp => of(0)
             .filter(|range| range.high < LARGEST_EXPONENT || (range.high.is_infinite() && !range.is_amplified))
             .map(|range| Interval::new(libm::exp(range.low), libm::exp(range.high)).amplified_if(true)),
         Pow => {
             let (base, exponent) = (of(0)?, node.scalar(1).filter(|exponent| exponent.abs() <= 4.0)?);
-            let is_defined = base.low > 0.0 || (exponent > 0.0 && (base.low == 0.0 || exponent.fract() == 0.0));
+            let is_defined = if exponent > 0.0 {
+                base.low >= 0.0 || exponent.fract() == 0.0
+            } else {
+                base.low >= SMALLEST && libm::pow(base.low, exponent) < f32::MAX.into()
+            };
             is_defined.then_some(
                 if base.low >= 0.0 || exponent % 2.0 == 0.0 { Interval::NON_NEGATIVE } else { Interval::FINITE }
                     .amplified_if(true),
@@ -94,6 +100,9 @@ pub(super) fn infer(node: NodeView) -> Option<Interval> {
         BatchNormalization => Affine::parse(node).and(finite()),
         InstanceNormalization | LayerNormalization | GroupNormalization => {
             finite().filter(|_| node.float("epsilon").is_none_or(|epsilon| epsilon > 0.0))
+        }
+        LRN => {
+            finite().filter(|_| node.float("bias").unwrap_or(1.0) > 0.0 && node.float("alpha").unwrap_or(0.0) >= 0.0)
         }
         Resize | Upsample => of(0).and(provided(node.float("extrapolation_value").is_none_or(f32::is_finite))),
         FusedConv | BlockedConv => {
@@ -123,7 +132,6 @@ pub(super) fn infer(node: NodeView) -> Option<Interval> {
         | ScatterElements
         | GridSample
         | Range
-        | LRN
         | DequantizeLinear => finite(),
         RandomNormalLike | RandomUniformLike => Some(Interval::FINITE),
         _ => None,
@@ -154,6 +162,5 @@ fn multiply(a: Interval, b: Interval) -> Interval {
 }
 
 fn reciprocal(a: Interval) -> Option<Interval> {
-    let least = f64::from(f32::MIN_POSITIVE);
-    (a.low >= least || a.high <= -least).then(|| Interval::new(a.high.recip(), a.low.recip()))
+    (a.low >= SMALLEST || a.high <= -SMALLEST).then(|| Interval::new(a.high.recip(), a.low.recip()))
 }
