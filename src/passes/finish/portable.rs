@@ -185,7 +185,8 @@ fn shorten(value: &mut Value) {
 
 /// Where the blocked operators are absent, the model must still name only things that exist. A runtime that has them
 /// prefers its own to these functions. Only the probe ever runs one, and gets its four channels back. The Abs hides
-/// the shape, so that inference finds nothing to object to in the dead branches.
+/// the shape, so that inference finds nothing to object to in the dead branches. Constant folding sees through that, as
+/// the probe needs it to, so the other operators get a random shape.
 fn add_stand_ins(model: &mut Model) {
     let mut used: Vec<(String, usize)> = model
         .nodes_under(GraphId::MAIN)
@@ -202,21 +203,21 @@ fn add_stand_ins(model: &mut Model) {
             declared: Default::default(),
         };
         model[body].inputs = ["X", "W", "B", "Sum"][..input_count].iter().map(|name| port(model, name)).collect();
-        let (input, [shape, hidden, output]) =
-            (model[body].inputs[0].value, ["shape", "hidden", "Y"].map(|name| port(model, name)));
-        for (op, inputs, result) in [
-            (Op::Shape, vec![input], &shape),
-            (Op::Abs, vec![shape.value], &hidden),
-            (Op::Reshape, vec![input, hidden.value], &output),
-        ] {
-            model.add_node(Node::new(
-                op,
-                &inputs,
-                result.value,
-                Vec::new(),
-                body,
-                Origin { position: 0, name: result.name.clone() },
-            ));
+        let mut steps = vec![(Op::Shape, None)];
+        if name == Op::ReorderInput.name() {
+            steps.push((Op::Abs, None));
+        } else {
+            steps.push((Op::RandomUniformLike, Some(Attribute::new("dtype", i64::from(DType::F32.0)))));
+            steps.push((Op::Cast, Some(Attribute::new("to", i64::from(DType::I64.0)))));
+        }
+        steps.push((Op::Reshape, None));
+        let mut output = model[body].inputs[0].clone();
+        let input = output.value;
+        for (op, attribute) in steps {
+            let inputs = if op == Op::Reshape { vec![input, output.value] } else { vec![output.value] };
+            output = port(model, op.name());
+            let origin = Origin { position: 0, name: output.name.clone() };
+            model.add_node(Node::new(op, &inputs, output.value, Vec::from_iter(attribute), body, origin));
         }
         model.add_output(body, output);
         let (name, opsets) = (
