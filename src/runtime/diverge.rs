@@ -27,17 +27,21 @@ pub fn first(
     let pairs: Vec<_> = computed(a).filter_map(|value| Some((value, counterpart(&a.ir()[value].name)?))).collect();
 
     let run = |subject: &Subject, values: FxHashSet<ValueId>, level: Level| -> Result<FxHashMap<String, Tensor>> {
-        Ok(Session::new(runtime, &exposing(subject, &values), level)?.run(feed)?.into_iter().collect())
+        // An expansion keeps only the names of outputs, so it comes second.
+        let exposed = exposing(subject, &values).comparable()?;
+        Ok(Session::new(runtime, &exposed, level)?.run(feed)?.into_iter().collect())
     };
     let wanted = run(a, pairs.iter().map(|pair| pair.0).collect(), Level::DisableAll)?;
     let found = run(b, pairs.iter().map(|pair| pair.1).collect(), level)?;
 
+    let block = b.foreign_target().unwrap_or(Target::Native).block();
     let diverges = |&(in_a, in_b): &(ValueId, ValueId)| {
         let (name, other) = (&*a.ir()[in_a].name, &*b.ir()[in_b].name);
         let (Some(want), Some(got)) = (wanted.get(name), found.get(other)) else { return false };
         let least_scale = compare::least_scale(a, in_a);
         if name != other {
-            return holds_every_channel(want, got, tolerance, least_scale) == Some(false);
+            return block.and_then(|block| holds_every_channel(want, got, block, tolerance, least_scale))
+                == Some(false);
         }
         want.dims() == got.dims() && !compare::error(want, got, least_scale).is_ok_and(|error| error <= tolerance)
     };
@@ -66,8 +70,13 @@ fn exposing(subject: &Subject, values: &FxHashSet<ValueId>) -> Subject {
 }
 
 /// Whether each channel of `plain` is in some lane of `blocked`. `None` if their shapes do not correspond.
-fn holds_every_channel(plain: &Tensor, blocked: &Tensor, tolerance: f64, least_scale: f64) -> Option<bool> {
-    let block = Target::Native.block()?;
+fn holds_every_channel(
+    plain: &Tensor,
+    blocked: &Tensor,
+    block: usize,
+    tolerance: f64,
+    least_scale: f64,
+) -> Option<bool> {
     let (&[batch, channels, ..], &[blocked_batch, lanes, _, _]) = (plain.dims(), blocked.dims()) else { return None };
     let area = plain.dims()[2..].iter().product::<usize>();
     let same_extent = blocked.dims().ends_with(&plain.dims()[2..]) && blocked.len() == batch * lanes * area;

@@ -86,7 +86,7 @@ impl Runtime {
             verification.notes.push(format!("this CPU cannot run the {target} model, so its expansion was run"));
         }
         let models = [&a.comparable()?, &b.comparable()?];
-        let mut checker = Checker::new(self, models, options, verification);
+        let mut checker = Checker::new(self, [a, b], models, options, verification);
         checker.reference.session().context("ONNX Runtime cannot load the reference model")?;
 
         let chosen = options.inputs.chosen(models)?;
@@ -149,6 +149,8 @@ impl Runner<'_> {
 }
 
 struct Checker<'a> {
+    /// The models before they were made comparable.
+    originals: [&'a Subject; 2],
     reference: Runner<'a>,
     optimized_reference: Runner<'a>,
     candidates: [Runner<'a>; 2],
@@ -164,6 +166,7 @@ struct Checker<'a> {
 impl<'a> Checker<'a> {
     fn new(
         runtime: &'a Runtime,
+        originals: [&'a Subject; 2],
         [a, b]: [&'a Subject; 2],
         options: &VerifyOptions,
         verification: Verification,
@@ -171,6 +174,7 @@ impl<'a> Checker<'a> {
         let runner = |subject, level| Runner { runtime, subject, level, session: None };
         let tolerance = options.tolerance.or((a.has_float16() || b.has_float16()).then_some(FLOAT16_TOLERANCE));
         Self {
+            originals,
             reference: runner(a, Level::DisableAll),
             optimized_reference: runner(a, Level::EnableAll),
             candidates: [runner(b, Level::DisableAll), runner(b, Level::EnableAll)],
@@ -246,7 +250,7 @@ impl<'a> Checker<'a> {
                 let setting = if level == Level::EnableAll { ", with ONNX Runtime's optimizer on" } else { "" };
                 self.verification.mismatch = Some(format!("{fault} (at {}{setting})", case.inputs));
                 // The mismatch stands even if the search for its start does not run.
-                let first = diverge::first(self.reference.runtime, self.models(), level, &feed, case.tolerance);
+                let first = diverge::first(self.reference.runtime, self.originals, level, &feed, case.tolerance);
                 self.verification.first_divergence = first.ok().flatten();
                 break;
             }
