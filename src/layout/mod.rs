@@ -6,9 +6,6 @@ mod channels;
 mod costs;
 mod explain;
 mod lower;
-mod lower_conv;
-mod lower_elementwise;
-mod lower_movement;
 mod phases;
 mod views;
 

@@ -45,14 +45,8 @@ pub const STANDARD: &[Stage] = &[
 ];
 
 /// These run for each block size.
-pub const BLOCKED: &[Stage] = &[
-    &[LAYOUT, DUPLICATES, FUSE],
-    &[LOW_RESOLUTION, FUSE],
-    &[GATES],
-    &[KERNELS],
-    &[WINOGRAD, VIEWS],
-    &[DUPLICATES],
-];
+pub const BLOCKED: &[Stage] =
+    &[&[LAYOUT, DUPLICATES, FUSE], &[LOW_RESOLUTION, FUSE], &[GATES], &[KERNELS], &[WINOGRAD, VIEWS], &[DUPLICATES]];
 
 #[rustfmt::skip]
 mod groups {

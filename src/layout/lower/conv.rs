@@ -1,11 +1,11 @@
 //! Lowering convolutions. Filters absorb the channel maps of their inputs, and can give their outputs any map.
 
-use super::channels::{Blocked, Part, lanes_of};
-use super::costs::Grouping;
-use super::lower::{Lowering, lifted};
-use super::phases::{Phase, polyphase};
+use super::{Lowering, lifted};
 use crate::cost::{ConvShape, Unit, Work};
 use crate::ir::{Dim, NodeView, ValueId};
+use crate::layout::channels::{Blocked, Part, lanes_of};
+use crate::layout::costs::Grouping;
+use crate::layout::phases::{Phase, polyphase};
 use crate::ops::{self, Conv, Extent, Window};
 use crate::tensor::{FilterKind, Lanes, Tensor};
 

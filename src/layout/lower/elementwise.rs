@@ -1,12 +1,12 @@
 //! Lowering element-wise operators. Operands of one shape need only the same channel map. Broadcasting needs a view
 //! of the real storage, or better, a depthwise convolution.
 
-use super::candidates::Operand;
-use super::channels::{Blocked, Part};
-use super::costs::is_uniform;
-use super::lower::{Lowering, lifted};
-use super::lower_conv::Layer;
+use super::conv::Layer;
+use super::{Lowering, lifted};
 use crate::ir::{Attribute, Dim, NodeView, Op, ValueId};
+use crate::layout::candidates::Operand;
+use crate::layout::channels::{Blocked, Part};
+use crate::layout::costs::is_uniform;
 use crate::ops::{self, Affine, Conv, Window};
 use crate::tensor::Lanes;
 
@@ -202,5 +202,5 @@ impl<'m> Lowering<'m> {
 }
 
 fn blocked_operands(node: NodeView) -> Vec<ValueId> {
-    super::candidates::Form::Elementwise.reads(node)
+    crate::layout::candidates::Form::Elementwise.reads(node)
 }

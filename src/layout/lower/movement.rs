@@ -1,8 +1,8 @@
 //! Lowering pools, and operators that move data: along channels by maps alone, and along space through views.
 
-use super::channels::{Blocked, Part, lanes_of};
-use super::lower::Lowering;
+use super::Lowering;
 use crate::ir::{Attribute, NodeView, Op, ValueId};
+use crate::layout::channels::{Blocked, Part, lanes_of};
 use crate::ops::{BlockMove, Extent, Pad, Pool, Resize, Slice, Window};
 use crate::tensor::Lanes;
 

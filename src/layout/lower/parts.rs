@@ -1,0 +1,103 @@
+//! Getting a value's parts into the form that a reader needs: trimmed, joined, or in given lanes.
+
+use super::{Lowering, Piece};
+use crate::ir::ValueId;
+use crate::layout::channels::{Blocked, Part};
+use crate::ops::Slice;
+use crate::tensor::Lanes;
+
+impl Lowering<'_> {
+    /// `part` without the blocks at either end that hold no channel. This copies.
+    pub fn trim(&mut self, part: &Part) -> Option<Part> {
+        let live = part.live(self.block);
+        if live.len() == part.lanes.len() {
+            return Some(part.clone());
+        }
+        let value = self.builder.slice(part.value, &[Slice::new(1, live.start as i64, live.end as i64)])?;
+        Some(Part { value, lanes: part.lanes[live].into(), ..*part })
+    }
+
+    /// `blocked` as one trimmed tensor.
+    pub fn join(&mut self, blocked: &Blocked) -> Option<Part> {
+        let blocked = self.reusing_joins(blocked.clone());
+        let pieces: Vec<Piece> = blocked.parts.iter().map(|part| (part.value, part.live(self.block))).collect();
+        let trimmed: Vec<Part> = blocked.parts.iter().map(|part| self.trim(part)).collect::<Option<_>>()?;
+        if let [only] = &trimmed[..] {
+            return Some(only.clone());
+        }
+        let value = self.builder.concat(&trimmed.iter().map(|part| part.value).collect::<Vec<_>>(), 1);
+        self.joins.insert(pieces[0].0, (pieces, value));
+        Some(Part::new(value, trimmed.iter().flat_map(|part| part.lanes.iter().copied()).collect()))
+    }
+
+    /// `blocked`, with any leading parts that have been joined already read from that Concat.
+    pub fn reusing_joins(&self, mut blocked: Blocked) -> Blocked {
+        while let Some((pieces, value)) = self.joins.get(&blocked.parts[0].value)
+            && let Some(leading) = blocked.parts.get(..pieces.len())
+            && leading.iter().zip(pieces).all(|(part, piece)| (part.value, part.live(self.block)) == *piece)
+        {
+            let lanes = leading.iter().flat_map(|part| part.lanes[part.live(self.block)].iter().copied()).collect();
+            blocked.parts.splice(..pieces.len(), [Part::new(*value, lanes)]);
+        }
+        blocked
+    }
+
+    /// `value` in as many parts as an operator should be repeated for, each trimmed where that pays.
+    pub fn read_parts(&mut self, value: ValueId) -> Option<Vec<Part>> {
+        const MOST_PARTS: usize = 4;
+        let blocked = self.read(value)?;
+        let blocked = self.reusing_joins(blocked);
+        let (machine, len) = (&self.context.machine, self.builder.model()[value].facts.guessed_len());
+        let is_cheap = (machine.pass(0.0) * 3.0 * (blocked.parts.len() - 1) as f64).nanoseconds()
+            < machine.pass(len).nanoseconds();
+        if blocked.parts.len() > MOST_PARTS || (!is_cheap && self.context.options.cost_model) {
+            return Some(vec![self.join(&blocked)?]);
+        }
+        blocked.parts.iter().map(|part| self.trim(part)).collect()
+    }
+
+    /// Applies an operator that treats each lane alone to every part of `value`.
+    pub fn each_part(
+        &mut self,
+        value: ValueId,
+        mut apply: impl FnMut(&mut Self, &Part) -> Option<ValueId>,
+    ) -> Option<Blocked> {
+        let parts =
+            self.read_parts(value)?.iter().map(|part| Some(part.holding(apply(self, part)?))).collect::<Option<_>>()?;
+        Some(Blocked::new(parts))
+    }
+
+    /// Channels of `value` in exactly `lanes`, by the cheapest means.
+    pub fn conform(&mut self, value: ValueId, lanes: &Lanes) -> Option<ValueId> {
+        let blocked = self.read(value)?;
+        if let Some(part) = blocked.parts.iter().find(|part| part.lanes == *lanes) {
+            return Some(part.value);
+        }
+        if let Some(tensor) = self.builder.model()[value].constant() {
+            return Some(self.pack(tensor, tensor.dims().len(), lanes.clone()).value);
+        }
+        if self.can_redo(value) {
+            return self.redo(value, lanes);
+        }
+        let whole = self.join(&blocked)?;
+        if let Some(start) = whole
+            .lanes
+            .windows(lanes.len())
+            .step_by(self.block)
+            .position(|window| lanes.iter().zip(window).all(|(wanted, held)| wanted.is_none() || wanted == held))
+        {
+            let start = start * self.block;
+            let slice = [Slice::new(1, start as i64, (start + lanes.len()) as i64)];
+            return if lanes.len() == whole.lanes.len() {
+                Some(whole.value)
+            } else {
+                self.builder.slice(whole.value, &slice)
+            };
+        }
+        // Picking lanes with a 1x1 filter costs a pass for each block that it reads.
+        if whole.lanes.len() <= 4 * self.block && self.builder.value(whole.value).is_finite() {
+            return self.pick_lanes(&whole, blocked.channels, lanes);
+        }
+        Some(self.round_trip(&blocked, lanes, "its operands have their channels in different lanes")?.value)
+    }
+}
