@@ -14,7 +14,7 @@ HOME = Path(__file__).parent
 LAYOUTS = ["phwc4", "phwo4i4", "piohw4", "nchwc8", "OIHW8i8o", "OIhw4i16o4i", "Goihw16g", "aBcd8b", "hwio"]
 
 
-def add(target, data):
+def add(target: str, data: bytes) -> None:
     folder = HOME / "corpus" / target
     folder.mkdir(parents=True, exist_ok=True)
     (folder / hashlib.sha1(data).hexdigest()).write_bytes(data)

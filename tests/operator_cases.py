@@ -12,36 +12,39 @@ import sys
 import tempfile
 import warnings
 from collections import Counter
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
-import onnx
 import onnxruntime
-from onnx import numpy_helper
 from onnx.backend.test.case.node import collect_testcases
+from onnx.backend.test.case.test_case import TestCase
 from onnx.reference import ReferenceEvaluator
+
+import onnx
+from onnx import numpy_helper
 
 FLAGS = [[], ["--cost-model", "off"]]
 
 
-def run_runtime(model, feeds):
+def run_runtime(model: onnx.ModelProto, feeds: dict) -> list:
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
     return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
 
 
-def run_reference(model, feeds):
+def run_reference(model: onnx.ModelProto, feeds: dict) -> list:
     return ReferenceEvaluator(model).run(None, feeds)
 
 
-def as_array(value):
+def as_array(value: object) -> object:
     if isinstance(value, onnx.TensorProto):
         return numpy_helper.to_array(value)
     return np.asarray(value) if isinstance(value, np.generic) else value
 
 
-def check_equal(actual, expected, case):
+def check_equal(actual: object, expected: object, case: TestCase) -> None:
     expected = as_array(expected)
     if expected is None:
         assert actual is None
@@ -55,16 +58,16 @@ def check_equal(actual, expected, case):
         np.testing.assert_allclose(actual.astype(float), expected.astype(float), case.rtol, max(case.atol, 1e-6))
 
 
-def fault(run, model, feeds, case):
+def fault(run: Callable, model: onnx.ModelProto, feeds: dict, case: TestCase) -> str | None:
     """What is wrong with the outputs of `model`, if anything."""
     try:
         check_equal(run(model, feeds), case.data_sets[0][1], case)
-    except Exception as error:  # noqa: BLE001 - the runtimes raise all kinds
+    except Exception as error:
         return repr(error)[:400]
     return None
 
 
-def variants(case):
+def variants(case: TestCase) -> Iterator[tuple[int, onnx.ModelProto, dict]]:
     """The case's model and inputs, with more and more of the inputs made constant."""
     names = [value.name for value in case.model.graph.input]
     inputs = dict(zip(names, map(as_array, case.data_sets[0][0]), strict=False))
@@ -78,7 +81,7 @@ def variants(case):
         yield kept, model, {name: value for name, value in inputs.items() if name not in constants}
 
 
-def outcomes(tool, folder, case):
+def outcomes(tool: str, folder: Path, case: TestCase) -> Iterator[str]:
     for kept, model, feeds in variants(case):
         onnx.save(model, folder / "in.onnx")
         judge = next((run for run in (run_runtime, run_reference) if not fault(run, model, feeds, case)), None)
@@ -95,7 +98,7 @@ def outcomes(tool, folder, case):
             yield "wrong" if problem else f"right by {judge.__name__}" if judge else "written, but has no judge"
 
 
-def main():
+def main() -> int:
     tool, *parts = sys.argv[1:]
     warnings.simplefilter("ignore")
     onnxruntime.set_default_logger_severity(4)
