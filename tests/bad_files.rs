@@ -125,3 +125,16 @@ fn folding_is_limited() {
         assert!(folder.read("out.onnx").len() < 1 << 20, "{lines}");
     }
 }
+
+#[test]
+fn very_many_groups_or_parts_stay_plain() {
+    let parts: String = (1..512).map(|part| format!("p{part}, ")).collect();
+    for lines in [
+        "y = Conv<group=21845>(x, float[43690,3,1,1])",
+        &format!("a = MaxPool<kernel_shape=[2,2]>(x)\n {parts} y = Split<axis=1, num_outputs=512>(a)"),
+    ] {
+        let folder =
+            rewritten(from_text(&format!("opset 18\ngraph main (x: float[1,65535,2,2]) -> (y) {{ {lines} }}")));
+        assert!(folder.read("out.onnx").len() < 1 << 20);
+    }
+}

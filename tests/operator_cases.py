@@ -90,6 +90,9 @@ def outcomes(tool: str, folder: Path, case: TestCase) -> Iterator[str]:
         for flags in FLAGS:
             command = [tool, folder / "in.onnx", "-o", "-", "-q", "--target", target, *flags]
             result = subprocess.run(command, capture_output=True, check=False)
+            if b"is older than 7" in result.stderr:
+                yield "refused for its old opset"
+                continue
             if judge and result.stdout not in verdicts:
                 verdicts[result.stdout] = fault(judge, onnx.ModelProto.FromString(result.stdout), feeds, case)
             problem = f"exit {result.returncode}, {result.stderr}" if result.returncode else verdicts.get(result.stdout)

@@ -10,6 +10,8 @@ use crate::tensor::DType;
 
 /// Wider tensors stay plain. Each blocked one has a table with an entry for every channel.
 const MOST_CHANNELS: usize = 1 << 16;
+/// Each part of a Split, and each group of a convolution, may take such a table. This bounds their entries together.
+const MOST_ENTRIES: usize = 1 << 24;
 /// The most phases that a ConvTranspose or a move between depth and space is split into.
 pub const MOST_PHASES: usize = 256;
 
@@ -108,6 +110,12 @@ impl Form {
         for value in form.reads(node).into_iter().chain(form.writes(node)) {
             channels(&model[value])?;
         }
+        let entries = match &form {
+            Self::Conv(conv) if !conv.is_depthwise() => conv.group * conv.inputs,
+            Self::Select(parts) => parts.len() * parts.iter().map(Vec::len).sum::<usize>(),
+            _ => 0,
+        };
+        require(entries <= MOST_ENTRIES, "it has too many groups or parts")?;
         Ok(form)
     }
 
