@@ -12,7 +12,8 @@ use crate::tensor::{DType, SMALL};
 
 pub fn remove_dead(model: &mut Model, _: &Context) -> Result<usize> {
     let before = model.nodes_under(GraphId::MAIN).count();
-    let outputs = model.nodes_under(GraphId::MAIN).flat_map(|node| model[node].present_outputs()).collect();
+    // One output stands for its node, as the sweep looks at all the others.
+    let outputs = model.nodes_under(GraphId::MAIN).filter_map(|node| model[node].present_outputs().next()).collect();
     model.sweep(outputs);
     Ok(before - model.nodes_under(GraphId::MAIN).count())
 }
