@@ -12,9 +12,11 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
+
 import onnx
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
@@ -78,7 +80,7 @@ def large_model(tool: str, folder: Path, gigabytes: float) -> None:
     block = np.random.default_rng(0).standard_normal(width * width, np.float32).tobytes()
     names = ["x", *(f"r{index}" for index in range(round(gigabytes * 1e9 / len(block))))]
     with open(folder / "large.data", "wb") as data:
-        for source, name in zip(names, names[1:]):
+        for source, name in pairwise(names):
             weight = TensorProto(name=f"w{name}", data_type=TensorProto.FLOAT, dims=[width, width, 1, 1])
             weight.data_location = TensorProto.EXTERNAL
             for key, value in (("location", "large.data"), ("offset", data.tell()), ("length", data.write(block))):
@@ -100,7 +102,7 @@ def large_model(tool: str, folder: Path, gigabytes: float) -> None:
 
     copy = ["cp", "--reflink=never", folder / "large.data", folder / "out"]
     rewrite = [tool, folder / "large.onnx", "--out-dir", folder / "out"]
-    copying, rewriting = map(min, zip(*((timed(copy), timed(rewrite)) for _ in range(2))))
+    copying, rewriting = map(min, zip(*((timed(copy), timed(rewrite)) for _ in range(2)), strict=True))
     print(f"\n{gigabytes:g} GB with the heap capped at 512 MiB: rewrite {rewriting:.1f} s, cp {copying:.1f} s")
 
 

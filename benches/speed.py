@@ -120,7 +120,7 @@ def chart(rows: list[Row]) -> str:
         parts.append(f'<text x="{left - 8}" y="{top + 12}" text-anchor="end">{row.name}</text>')
         parts.append(f'<rect x="{left}" y="{top}" width="{width:.0f}" height="15" fill="#3b82c4"/>')
         parts.append(f'<text x="{left + width + 6:.0f}" y="{top + 12}">{row.one_thread:.2f}x</text>')
-    title = f'<text x="{left}" y="16" font-weight="bold">Speed-up over the best peer, one thread (bars start at 1x)</text>'
+    title = f'<text x="{left}" y="16" font-weight="bold">Speed-up over the best peer on one thread, from 1x</text>'
     frame = f'width="660" height="{35 + len(rows) * pitch}" font-family="sans-serif" font-size="12" fill="#767d87"'
     return "\n".join([f'<svg xmlns="http://www.w3.org/2000/svg" {frame}>', title, *parts, "</svg>\n"])
 
@@ -140,7 +140,8 @@ def main() -> None:
         gains = f"{row.one_thread:.2f}x | {row.two_threads:.2f}x"
         price = f"{row.load_ms[0]:.0f} → {row.load_ms[1]:.0f} | {row.growth:.2f}x | {row.error:.0e}"
         print(f"| {row.name} | {row.baseline_ms:.1f} | {gains} | {price} |", flush=True)
-    means = [statistics.geometric_mean(column) for column in zip(*((row.one_thread, row.two_threads) for row in rows))]
+    columns = [row.one_thread for row in rows], [row.two_threads for row in rows]
+    means = [statistics.geometric_mean(column) for column in columns]
     print(f"| **Geometric mean** | | **{means[0]:.2f}x** | **{means[1]:.2f}x** | | | |")
     if args.chart:
         args.chart.write_text(chart(rows))

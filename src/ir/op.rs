@@ -17,6 +17,7 @@ pub struct OpName {
 macro_rules! operators {
     (standard: $($standard:ident)*; microsoft: $($variant:ident = $name:literal)*; blocked: $($blocked:ident = $kind:literal)*;) => {
         #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+        #[allow(clippy::upper_case_acronyms, reason = "variants are spelled as ONNX spells them")]
         pub enum Op {
             $($standard,)*
             $($variant,)*

@@ -94,7 +94,7 @@ impl Window {
         let extent = |axis: usize| Extent {
             kernel: kernel[axis],
             stride: strides[axis],
-            dilation: dilations[axis],
+            dilation: if kernel[axis] == 1 { 1 } else { dilations[axis] },
             before: pads[axis],
             after: pads[rank + axis],
         };

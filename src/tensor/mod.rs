@@ -50,6 +50,7 @@ struct Data {
     is_presumed_finite: AtomicBool,
 }
 
+#[allow(clippy::large_enum_variant, reason = "it lives behind an Arc already")]
 enum Storage {
     /// Little-endian and possibly unaligned.
     Bytes(Bytes),

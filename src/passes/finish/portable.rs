@@ -27,7 +27,8 @@ pub fn join(model: &mut Model, bodies: &[Model], plain: &Model) {
     let channel_axis = add_constant(model, "axis", Tensor::from_i64(&[1]));
     let block = add_last(model, "block", Op::Gather, &[shape, channel_axis]);
 
-    let inner_block = if plain.graphs_under(GraphId::MAIN).len() > 1 { unfoldable(model, block) } else { block };
+    let inner_block =
+        if plain.graphs_under(GraphId::MAIN).len() > 1 { unfoldable(model, block).unwrap_or(block) } else { block };
 
     let results = Joiner { blocks: [block, inner_block], hashes: FxHashMap::default(), weights: FxHashMap::default() }
         .switch(model, GraphId::MAIN, bodies, plain);
@@ -43,18 +44,24 @@ pub fn join(model: &mut Model, bodies: &[Model], plain: &Model) {
     add_stand_ins(model);
 }
 
-/// When the runtime inlines two nested Ifs at once, subgraphs inside them lose the values that they capture. Adding a
-/// random fraction, rounded down, keeps the inner If from being inlined.
-fn unfoldable(model: &mut Model, number: ValueId) -> ValueId {
-    let like = add_constant(model, "like", Tensor::from_f32(vec![1], &[0.0]));
-    let fraction = add_last(model, "fraction", Op::RandomUniformLike, &[like]);
-    let zero = add_last(model, "zero", Op::Cast, &[fraction]);
+/// When the runtime inlines two nested Ifs at once, subgraphs inside them lose the values that they capture. Joining
+/// none of an input's elements to the block size keeps the inner If from being inlined.
+fn unfoldable(model: &mut Model, number: ValueId) -> Option<ValueId> {
+    let is_numeric =
+        |value: &ValueId| model[*value].facts.dtype.is_some_and(|dtype| dtype.is_float() || dtype.is_integer());
+    let input = model[GraphId::MAIN].inputs.iter().map(|port| port.value).find(is_numeric)?;
+    let [row, nothing] = [&[-1][..], &[]].map(|numbers| add_constant(model, "ints", Tensor::from_i64(numbers)));
+    let flat = add_last(model, "flat", Op::Reshape, &[input, row]);
+    let none = add_last(model, "none", Op::Gather, &[flat, nothing]);
+    let no_sizes = add_last(model, "no_sizes", Op::Cast, &[none]);
+    let late = add_last(model, "late_block", Op::Concat, &[number, no_sizes]);
     for (value, attribute) in
-        [(fraction, Attribute::new("high", 0.5_f32)), (zero, Attribute::new("to", i64::from(DType::I64.0)))]
+        [(no_sizes, Attribute::new("to", i64::from(DType::I64.0))), (late, Attribute::new("axis", 0_i64))]
     {
-        model[value].producer().into_iter().for_each(|node| model[node].attributes.push(attribute.clone()));
+        let node = model[value].producer()?;
+        model[node].attributes.push(attribute);
     }
-    add_last(model, "late_block", Op::Add, &[number, zero])
+    Some(late)
 }
 
 /// The runtime infers shapes in dead branches too, and there ReorderInput pads to the wrong block. A Reshape after it
