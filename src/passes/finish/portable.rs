@@ -15,6 +15,8 @@ use crate::tensor::{DType, Tensor};
 
 /// Local functions need this IR version.
 const FUNCTIONS: i64 = 8;
+/// From this opset on, the runtime has no kernel for RandomUniformLike.
+const NO_RANDOM_KERNEL: i64 = 22;
 /// A smaller constant takes less room than a Reshape of its twin.
 const SMALLEST_SHARED: usize = 32;
 
@@ -193,7 +195,7 @@ fn shorten(value: &mut Value) {
 /// Where the blocked operators are absent, the model must still name only things that exist. A runtime that has them
 /// prefers its own to these functions. Only the probe ever runs one, and gets its four channels back. The Abs hides
 /// the shape, so that inference finds nothing to object to in the dead branches. Constant folding sees through that, as
-/// the probe needs it to, so the other operators get a random shape.
+/// the probe needs it to, so the other operators get a random shape where the opset allows.
 fn add_stand_ins(model: &mut Model) {
     let mut used: Vec<(String, usize)> = model
         .nodes_under(GraphId::MAIN)
@@ -211,7 +213,7 @@ fn add_stand_ins(model: &mut Model) {
         };
         model[body].inputs = ["X", "W", "B", "Sum"][..input_count].iter().map(|name| port(model, name)).collect();
         let mut steps = vec![(Op::Shape, None)];
-        if name == Op::ReorderInput.name() {
+        if name == Op::ReorderInput.name() || model.opset() >= NO_RANDOM_KERNEL {
             steps.push((Op::Abs, None));
         } else {
             steps.push((Op::RandomUniformLike, Some(Attribute::new("dtype", i64::from(DType::F32.0)))));
