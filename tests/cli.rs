@@ -219,6 +219,15 @@ fn a_closed_pipe_is_quiet() {
 }
 
 #[test]
+#[cfg(unix)]
+fn a_limit_on_file_size_is_an_ordinary_error() {
+    let folder = Folder::with(NETWORK);
+    let script = r#"ulimit -f 1 && exec "$0" in.onnx -o out.onnx"#;
+    Command::new("sh").args(["-c", script, env!("CARGO_BIN_EXE_nchwc-opt")]).current_dir(&folder.0).assert().code(2);
+    assert_eq!(fs::read_dir(&folder.0).unwrap().count(), 1);
+}
+
+#[test]
 fn one_bad_model_does_not_stop_the_others() {
     let folder = Folder::with(NETWORK);
     fs::write(folder.path("bad.onnx"), "").unwrap();

@@ -77,6 +77,16 @@ pub fn main() -> ExitCode {
     ExitCode::from(run(&Cli::command().get_matches()).unwrap_or_else(console::error) as u8)
 }
 
+fn leave_nothing_behind_on_signals() -> Result<()> {
+    // A write past `ulimit -f` then fails as on a full disk, instead of killing the process.
+    // SAFETY: ignoring a signal installs no handler.
+    #[cfg(unix)]
+    unsafe {
+        libc::signal(libc::SIGXFSZ, libc::SIG_IGN);
+    }
+    Ok(ctrlc::set_handler(|| files::abandon_and_exit(130))?)
+}
+
 /// clap's own setting for this would refuse `-j` before a command too.
 fn refuse_rewrite_options(matches: &ArgMatches, command: &str) -> Result<()> {
     let is_given = |id: &str| id != "jobs" && matches.value_source(id) == Some(ValueSource::CommandLine);
@@ -94,7 +104,7 @@ fn run(matches: &ArgMatches) -> Result<Outcome> {
         refuse_rewrite_options(matches, command)?;
     }
     let cli = Cli::from_arg_matches(matches)?;
-    ctrlc::set_handler(|| files::abandon_and_exit(130))?;
+    leave_nothing_behind_on_signals()?;
     if let Some(jobs) = cli.jobs {
         rayon::ThreadPoolBuilder::new().num_threads(jobs.get()).build_global()?;
     }
