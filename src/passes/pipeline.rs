@@ -161,8 +161,8 @@ fn rewrite(model: &mut Model, options: &Options, target: Target, journal: &Journ
         weights::store(model, &context, storage);
     }
     value_info::drop_inferred(model);
-    value_info::name_sums(model);
     if is_blocked(model) {
+        value_info::name_sizes(model);
         interface::unname_placeholders(model);
         let target = if target == Target::Portable && options.stop_after.is_some() { Target::Avx2 } else { target };
         if model.has_learned_shapes && target != Target::Portable {
