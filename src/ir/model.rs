@@ -167,6 +167,11 @@ impl Model {
         self.graphs_under(root).into_iter().flat_map(|graph| self.nodes_of(graph))
     }
 
+    /// Whether the main graph, or one inside it, has a blocked operator.
+    pub(crate) fn is_blocked(&self) -> bool {
+        self.nodes_under(GraphId::MAIN).any(|node| self[node].op.is_blocked())
+    }
+
     /// The graph that defines `value`. Constants have none.
     pub fn home(&self, value: ValueId) -> Option<GraphId> {
         match self[value].source {

@@ -33,7 +33,7 @@ pub fn block(model: &mut Model, context: &Context) -> Result<usize> {
             });
         }
     }
-    if model.nodes_under(GraphId::MAIN).any(|node| model[node].op.is_blocked()) {
+    if model.is_blocked() {
         model.import_opset(BLOCKED_DOMAIN, 1);
     }
     Ok(count)

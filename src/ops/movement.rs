@@ -115,6 +115,12 @@ impl Slice {
         let span = if start == Dim::Known(0) { end } else { (&end - &start).at_least_zero() };
         (self.step > 0).then(|| span.div_ceil(self.step))
     }
+
+    /// Whether it takes every n-th element of the whole axis, for an n up to `largest_step`.
+    pub fn is_stride(&self, largest_step: i64) -> bool {
+        (1..=largest_step).contains(&self.step)
+            && self.bounds().is_some_and(|(start, end)| start == 0 && end >= Self::END)
+    }
 }
 
 #[derive(Clone, Debug)]

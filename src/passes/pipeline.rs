@@ -94,10 +94,6 @@ fn operators(model: &Model) -> BTreeMap<String, usize> {
     counts
 }
 
-fn is_blocked(model: &Model) -> bool {
-    model.nodes_under(GraphId::MAIN).any(|node| model[node].op.is_blocked())
-}
-
 fn reason_to_leave(model: &Model, options: &Options, target: Target) -> Result<Option<String>> {
     let opset = model.opset();
     ensure!(
@@ -112,7 +108,7 @@ fn reason_to_leave(model: &Model, options: &Options, target: Target) -> Result<O
         }
         () if !model.training.is_empty() => "it has training graphs, which refer to its values by name".to_owned(),
         () if Target::recorded(model) == Some(target)
-            && is_blocked(model)
+            && model.is_blocked()
             && !has_requests
             && options.weights == Weights::Auto =>
         {
@@ -161,7 +157,7 @@ fn rewrite(model: &mut Model, options: &Options, target: Target, journal: &Journ
         weights::store(model, &context, storage);
     }
     value_info::drop_inferred(model);
-    if is_blocked(model) {
+    if model.is_blocked() {
         value_info::name_sizes(model);
         interface::unname_placeholders(model);
         let target = if target == Target::Portable && options.stop_after.is_some() { Target::Avx2 } else { target };
@@ -214,7 +210,7 @@ fn unblock(model: &mut Model, context: &Context) -> Result<()> {
     let recorded = Target::recorded(model);
     model.metadata.retain(|entry| entry.0 != TARGET_KEY);
     model.block = None;
-    if !is_blocked(model) {
+    if !model.is_blocked() {
         return Ok(());
     }
     let source = recorded.or(context.options.source_target).context(
@@ -246,7 +242,7 @@ fn block_for_each(model: &mut Model, first: &Context, blocks: &[usize]) -> Resul
         portable::pin_channels(&mut body);
         bodies.push(body);
     }
-    if bodies.iter().any(is_blocked) {
+    if bodies.iter().any(Model::is_blocked) {
         portable::join(model, &bodies, &model.clone());
     }
     Ok(())

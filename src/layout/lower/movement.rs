@@ -80,11 +80,7 @@ impl<'m> Lowering<'m> {
 
     /// A pool of one pixel takes every n-th much faster than a Slice does.
     fn slice_space(&mut self, value: ValueId, slices: &[Slice]) -> Option<ValueId> {
-        let subsamples = |slice: &Slice| {
-            slice.axis >= 2
-                && (1..=1024).contains(&slice.step)
-                && slice.bounds().is_some_and(|(start, end)| start == 0 && end >= Slice::END)
-        };
+        let subsamples = |slice: &Slice| slice.axis >= 2 && slice.is_stride(1024);
         if slices.iter().all(subsamples) && self.builder.value(value).is_finite() {
             let mut extents = [Extent::POINT; 2];
             slices.iter().for_each(|slice| extents[slice.axis - 2].stride = slice.step as usize);

@@ -92,9 +92,7 @@ impl<'m> Hoist<'m> {
     }
 
     fn is_stride(&self) -> bool {
-        self.slices.iter().all(|slice| {
-            (1..=64).contains(&slice.step) && slice.bounds().is_some_and(|(start, end)| start == 0 && end >= Slice::END)
-        })
+        self.slices.iter().all(|slice| slice.is_stride(64))
     }
 
     fn can_pass(&self, node: NodeView) -> bool {
