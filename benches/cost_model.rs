@@ -1,6 +1,6 @@
 //! Fits the prices of the cost model to timings in ONNX Runtime, and reports how well it predicts them.
 //!
-//! `cargo bench --bench cost_model` prints the table for `src/cost/prices.rs`. It needs a quiet machine and a few
+//! `cargo bench --bench cost_model` prints this CPU's column of `src/cost/prices.rs`. It needs a quiet machine and a few
 //! minutes. `ORT_DYLIB_PATH` picks the runtime.
 
 use anyhow::Result;
@@ -15,7 +15,7 @@ const RUNS: usize = 8;
 /// Channels and side of the feature maps of common networks.
 const MAPS: [(usize, usize); 12] = [
     (16, 112),
-    (24, 56),
+    (32, 56),
     (32, 128),
     (48, 20),
     (64, 56),
@@ -56,11 +56,13 @@ fn layers(c: usize) -> Vec<(String, bool)> {
         conv(3, c),
         conv(5, c),
         conv(7, c),
-        conv(3, c / 8),
+        conv(3, c / 16),
         bottleneck(4 * c),
         bottleneck(16),
     ];
-    direct.push(format!("{}\nOUT = Sigmoid(OUT.r)", conv(1, c).replace("OUT =", "OUT.r =")));
+    for activation in ["Sigmoid", "HardSigmoid"] {
+        direct.push(conv(1, c).replace("Relu", activation));
+    }
     direct.push(format!("OUT.c = Conv(IN, float[8,{c},1,1])\nOUT.j = Concat<axis=1>(IN, OUT.c)\nOUT = Conv<pads=[1,0,1,0]>(OUT.j, float[{c},{},3,1])", c + 8));
     // Without the cost model, each of these gets a different variant.
     let residual = format!("{}\nOUT = Add(OUT.r, IN)", conv(3, 1).replace("OUT =", "OUT.r ="));
@@ -85,7 +87,7 @@ fn samples() -> Result<Vec<Sample>> {
             let mut model = Model::from_text(&text)?;
             let mut options = Options::default();
             options.cost_model = false;
-            options.skip = ["merge-chains", "fold-into-conv"]
+            options.skip = ["merge-chains", "fold-into-conv", "add-in-place"]
                 .into_iter()
                 .chain((!is_fast).then_some("winograd"))
                 .map(String::from)
@@ -157,6 +159,6 @@ fn main() -> Result<()> {
     let fitted = fit(&samples, &present);
     print_errors("Present prices", &samples, &present);
     print_errors("Fitted prices", &samples, &fitted);
-    units.iter().zip(fitted).for_each(|(unit, price)| println!("    (Unit::{unit}, {price:.3}),"));
+    units.iter().zip(fitted).for_each(|(unit, price)| println!("{unit:>16} {price:.3}"));
     Ok(())
 }

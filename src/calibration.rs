@@ -2,15 +2,18 @@
 
 use crate::cost::PRICES;
 use crate::target::Machine;
-use crate::{Model, OrtVersion};
+use crate::{Model, OrtVersion, Target};
 
-/// Each unit of work, and its price in nanoseconds.
+fn machine(cores: usize) -> Machine {
+    Machine { block: Target::Native.block(), cores, runtime: OrtVersion::OLDEST }
+}
+
+/// Each unit of work, and its price on this kind of CPU in nanoseconds.
 pub fn prices() -> Vec<(String, f64)> {
-    PRICES.iter().map(|(unit, price)| (format!("{unit:?}"), *price)).collect()
+    PRICES.iter().map(|(unit, _)| format!("{unit:?}")).zip(machine(1).prices()).collect()
 }
 
 /// How much of each unit one run of `model` takes on `cores`.
 pub fn work(Model(model): &Model, cores: usize) -> Vec<f64> {
-    let machine = Machine { block: model.block, cores, runtime: OrtVersion::OLDEST };
-    machine.graph(model).0.to_vec()
+    machine(cores).graph(model).0.to_vec()
 }

@@ -49,6 +49,12 @@ pub struct Reason {
     pub remedy: Option<String>,
 }
 
+impl Reason {
+    pub(crate) fn new(kind: ReasonKind, node: &str, nanoseconds: f64, cause: String, remedy: Option<&str>) -> Self {
+        Self { kind, node: node.to_owned(), microseconds: nanoseconds / 1e3, cause, remedy: remedy.map(String::from) }
+    }
+}
+
 /// What a [`Reason`] explains.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]

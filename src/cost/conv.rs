@@ -1,6 +1,6 @@
 //! The work of the runtime's convolution kernels.
 
-use super::{Machine, Unit, VECTOR, Work};
+use super::{FAR, Machine, Unit, VECTOR, Work};
 use crate::ir::Dim;
 use crate::ops::{Conv, Extent, Window};
 
@@ -53,6 +53,19 @@ impl ConvShape {
         self.batch as f64 * self.size[0] as f64 * self.size[1] as f64
     }
 
+    /// The rows and columns of the input that are read.
+    fn input_size(&self) -> [f64; 2] {
+        [0, 1].map(|axis| {
+            let (extent, outputs) = (self.extents[axis], self.size[axis] as f64);
+            let covered = (outputs - 1.0) * extent.stride as f64 + extent.span() as f64;
+            (covered - (extent.before + extent.after) as f64).clamp(1.0, outputs * extent.kernel as f64)
+        })
+    }
+
+    pub fn input_len(&self) -> f64 {
+        self.batch as f64 * self.inputs as f64 * self.input_size().iter().product::<f64>()
+    }
+
     pub fn output_len(&self) -> f64 {
         self.pixels() * self.outputs as f64
     }
@@ -96,16 +109,19 @@ impl Machine {
         let sets = blocks.div_ceil(FILTER_SET);
 
         // The cycles that one tap of one input channel takes along a row of `columns`, over all filter sets.
-        let unrolled = if lanes == 8 { 3 } else { 6 };
+        let unrolled: &[usize] = if lanes == 8 { &[3, 2, 1] } else { &[6, 3, 2, 1] };
         let step = |filters: usize, outputs: usize| {
             // Too few sums wait on each other, though the next iteration fills some of the gaps.
             let busy = (filters * outputs) as f64 / 2.0;
             if busy == 0.0 { 0.0 } else { busy.max(0.7 * busy + 0.3 * LATENCY) }
         };
-        let sweep = |filters, columns: usize, edges: usize| {
-            (columns / unrolled) as f64 * step(filters, unrolled)
-                + step(filters, columns % unrolled)
-                + edges as f64 * step(filters, 1) * 1.4
+        let sweep = |filters, mut columns: usize, edges: usize| {
+            let mut cycles = edges as f64 * step(filters, 1) * 1.4;
+            for &outputs in unrolled {
+                cycles += (columns / outputs) as f64 * step(filters, outputs);
+                columns %= outputs;
+            }
+            cycles
         };
         let cycles = |columns, edges| {
             (blocks / FILTER_SET) as f64 * sweep(FILTER_SET, columns, edges)
@@ -125,10 +141,12 @@ impl Machine {
         let per_group = arithmetic
             + Unit::Accumulate.times(passes as f64 * blocks as f64 * (height * width) as f64 * lanes as f64 / VECTOR)
             + Unit::Row.times(passes as f64 * (sets * rows) as f64);
-        let moved = shape.pixels()
-            * (shape.inputs * shape.extents[0].stride * shape.extents[1].stride + self.padded(shape.outputs)) as f64;
+        let moved = shape.input_len() + shape.pixels() * self.padded(shape.outputs) as f64;
         let work = per_group * (shape.batch as f64 * shape.group as f64)
             + Self::traffic(moved / 2.0) * 0.5
+            + Self::rereading(shape.input_len() / shape.group as f64) * ((sets - 1) * shape.group) as f64
+            + Unit::Stall
+                .times((moved - 2.0 * FAR).max(0.0) / VECTOR * if shape.extents[0].kernel > 1 { 2.0 } else { 1.0 })
             + Unit::Weight.times(shape.weights() / VECTOR);
         self.spread(work, shape.batch as f64 * (shape.group * sets * height) as f64)
     }
@@ -140,11 +158,21 @@ impl Machine {
         let taps = shape.kernel_rows() * shape.extents[1].kernel as f64 * self.lanes() as f64 / VECTOR;
         // A row that reaches into the padding first walks the whole height of the kernel.
         let walk = (shape.extents[0].kernel as f64 - shape.kernel_rows()) / 4.0;
-        let per_row = Unit::Tap.times(taps * (width - edges) as f64)
-            + Unit::EdgeTap.times(taps * edges as f64)
-            + Unit::Row.times(1.0 + walk);
-        let skipped = (shape.extents[0].stride * shape.extents[1].stride).min(shape.taps() as usize) as f64;
-        self.spread(per_row * rows + Self::traffic(rows * (width * self.lanes()) as f64 * (1.0 + skipped) / 2.0), rows)
+        let Extent { kernel, stride, dilation, .. } = shape.extents[1];
+        let arithmetic = if self.lanes() == 16 && matches!((kernel, stride, dilation), (3 | 5 | 7, 1, 1)) {
+            Unit::SlidingTap.times(taps * width as f64)
+        } else {
+            Unit::Tap.times(taps * (width - edges) as f64) + Unit::EdgeTap.times(taps * edges as f64)
+        };
+        let per_row = arithmetic + Unit::Row.times(1.0 + walk);
+
+        // Rows of the kernel that are far apart each sweep the input anew.
+        let ([input_height, input_width], maps) = (shape.input_size(), rows / height as f64);
+        let map = input_height * input_width * self.lanes() as f64;
+        let sweeps = (height as f64 / input_height).max(1.0);
+        let moved = maps * map + rows * (width * self.lanes()) as f64;
+        let memory = Self::traffic(moved / 2.0) + Self::rereading(map) * (maps * (sweeps - 1.0));
+        self.spread(per_row * rows + memory, rows)
     }
 
     /// A standard convolution that the runtime does not block either: a matrix product for each group, over patches
@@ -166,6 +194,11 @@ impl Machine {
         let is_aligned =
             [shape.inputs, shape.outputs].iter().all(|channels| (channels / shape.group).is_multiple_of(self.lanes()));
         let is_depthwise = shape.group == shape.inputs && shape.group == shape.outputs;
-        if shape.group == 1 || is_aligned || is_depthwise { self.conv(shape) } else { self.plain_conv(shape) }
+        match shape.group {
+            // Few channels may be read plain, or padded to a block.
+            1 => self.cheaper(self.conv(shape), self.conv(&ConvShape { inputs: self.padded(shape.inputs), ..*shape })),
+            _ if is_aligned || is_depthwise => self.conv(shape),
+            _ => self.plain_conv(shape),
+        }
     }
 }

@@ -28,12 +28,6 @@ impl Unit {
     }
 }
 
-impl Work {
-    pub fn nanoseconds(self) -> f64 {
-        self.0.iter().zip(PRICES).map(|(amount, (_, price))| amount * price).sum()
-    }
-}
-
 impl Add for Work {
     type Output = Self;
 
@@ -71,6 +65,20 @@ impl Machine {
         self.block.unwrap_or(8)
     }
 
+    /// The price of each unit, in nanoseconds.
+    pub fn prices(&self) -> [f64; PRICES.len()] {
+        PRICES.map(|(_, prices)| prices[usize::from(self.lanes() > 8)])
+    }
+
+    /// The nanoseconds that `work` takes.
+    pub fn time(&self, work: Work) -> f64 {
+        work.0.iter().zip(self.prices()).map(|(amount, price)| amount * price).sum()
+    }
+
+    fn cheaper(&self, first: Work, second: Work) -> Work {
+        if self.time(second) < self.time(first) { second } else { first }
+    }
+
     /// `channels`, padded to whole blocks.
     pub fn padded(&self, channels: usize) -> usize {
         channels.next_multiple_of(self.lanes())
@@ -96,6 +104,10 @@ impl Machine {
         Unit::Stream.times(floats / VECTOR)
             + Unit::Far.times((floats - NEAR).max(0.0) / VECTOR)
             + Unit::Distant.times((floats - FAR).max(0.0) / VECTOR)
+    }
+
+    fn rereading(floats: f64) -> Work {
+        Unit::Reread.times((floats - 2.0 * NEAR).max(0.0) / VECTOR)
     }
 
     /// An operator that reads and writes `floats` once, on all cores.

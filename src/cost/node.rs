@@ -50,10 +50,14 @@ impl Machine {
             | Op::BlockedGlobalAveragePool
             | Op::BlockedGlobalMaxPool
             | Op::ReduceMean
+            | Op::ReduceSum
             | Op::ReduceMax => self.pass(guessed(input)),
             Op::Resize | Op::Upsample => self.copy(len, 8.0),
             Op::ReorderOutput if node.flag("channels_last") => self.interleave(len),
-            Op::Transpose | Op::DepthToSpace | Op::SpaceToDepth => {
+            Op::ReorderOutput => self.pass(guessed(input)),
+            // As two Transposes.
+            Op::DepthToSpace => self.interleave(len) * 4.0,
+            Op::Transpose | Op::SpaceToDepth => {
                 let kept = ops::permutation(node)
                     .map_or(0, |perm| perm.iter().enumerate().rev().take_while(|(to, from)| to == *from).count());
                 self.copy(len, guessed(&input[input.len() - kept..]).max(8.0))
@@ -90,8 +94,9 @@ impl Machine {
     pub fn epilogue(&self, len: f64, has_sum: bool, activation: Option<Activation>) -> Work {
         let second_pass = match activation {
             None | Some(Activation::Relu) => Work::default(),
-            Some(Activation::Sigmoid | Activation::Tanh) => Unit::Stream.times(1.5) + Unit::Transcendental.times(1.0),
-            Some(_) => Unit::Stream.times(1.5),
+            Some(Activation::Sigmoid | Activation::Tanh) => Unit::Transcendental.times(1.0),
+            Some(Activation::Clip { .. }) => Unit::Clip.times(1.0),
+            Some(_) => Unit::Clip.times(2.3),
         };
         second_pass * (len / VECTOR / self.cores as f64) + Self::traffic(len) * if has_sum { 0.5 } else { 0.0 }
     }

@@ -1,8 +1,7 @@
 //! What each unit of work costs.
 //!
-//! `cargo bench --bench cost_model` fits these to timings in ONNX Runtime and prints this table. They come from
-//! release 1.32 on an AMD EPYC (Zen 3, AVX2). No AVX-512 CPU has been timed: there, arithmetic is taken to be twice as
-//! fast and memory no faster, which errs against rewrites that trade arithmetic for traffic.
+//! `cargo bench --bench cost_model` fits these to timings in ONNX Runtime, and prints the column for the CPU that it
+//! runs on. They come from release 1.32 on AMD EPYCs: Zen 3 for AVX2, and Zen 5 for AVX-512.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unit {
@@ -16,6 +15,11 @@ pub enum Unit {
     Far,
     /// The further surcharge on those that do not fit the shared cache.
     Distant,
+    /// The surcharge on reading eight floats again, for a further sweep over a map that fits no core's own cache.
+    Reread,
+    /// What a dense kernel waits for eight floats that do not fit the shared cache, as it reads in no order that the CPU
+    /// can foresee.
+    Stall,
     /// Reading eight weights, which no cache keeps from one run to the next.
     Weight,
     /// One contiguous run of a copy.
@@ -32,33 +36,41 @@ pub enum Unit {
     Tap,
     /// The same in a padded column, where the kernel checks bounds.
     EdgeTap,
+    /// One tap of one block in the sliding depthwise kernel, which only AVX-512 has.
+    SlidingTap,
     /// One call of a kernel for a row.
     Row,
     /// One multiply-add of a block in a MatMul.
     Product,
     /// Starting one product of a batched MatMul.
     Gemm,
+    /// Clipping eight floats that a convolution has just written.
+    Clip,
     /// An exponential or the like on eight floats.
     Transcendental,
 }
 
-/// In nanoseconds, and in the order of [`Unit`].
-pub const PRICES: [(Unit, f64); 17] = [
-    (Unit::Node, 600.0),
-    (Unit::Fork, 970.0),
-    (Unit::Stream, 0.7),
-    (Unit::Far, 0.35),
-    (Unit::Distant, 1.3),
-    (Unit::Weight, 1.6),
-    (Unit::Run, 8.0),
-    (Unit::Interleave, 1.5),
-    (Unit::Pointwise, 0.325),
-    (Unit::General, 0.32),
-    (Unit::Accumulate, 0.3),
-    (Unit::Tap, 0.26),
-    (Unit::EdgeTap, 1.0),
-    (Unit::Row, 10.0),
-    (Unit::Product, 0.25),
-    (Unit::Gemm, 100.0),
-    (Unit::Transcendental, 1.8),
+/// In nanoseconds for AVX2 and for AVX-512, and in the order of [`Unit`].
+pub const PRICES: [(Unit, [f64; 2]); 21] = [
+    (Unit::Node, [600.0, 450.0]),
+    (Unit::Fork, [970.0, 970.0]),
+    (Unit::Stream, [0.7, 0.68]),
+    (Unit::Far, [0.35, 0.03]),
+    (Unit::Distant, [1.3, 1.15]),
+    (Unit::Reread, [0.35, 0.25]),
+    (Unit::Stall, [1.0, 1.4]),
+    (Unit::Weight, [1.6, 1.15]),
+    (Unit::Run, [8.0, 14.0]),
+    (Unit::Interleave, [1.5, 0.85]),
+    (Unit::Pointwise, [0.325, 0.26]),
+    (Unit::General, [0.32, 0.26]),
+    (Unit::Accumulate, [0.3, 0.2]),
+    (Unit::Tap, [0.26, 0.14]),
+    (Unit::EdgeTap, [1.0, 0.35]),
+    (Unit::SlidingTap, [0.26, 0.09]),
+    (Unit::Row, [10.0, 4.5]),
+    (Unit::Product, [0.25, 0.24]),
+    (Unit::Gemm, [100.0, 100.0]),
+    (Unit::Clip, [0.7, 0.72]),
+    (Unit::Transcendental, [1.8, 1.5]),
 ];

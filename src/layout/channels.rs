@@ -32,6 +32,15 @@ pub fn lanes_of(channels: impl IntoIterator<Item = usize>, block: usize) -> Lane
     lanes.into()
 }
 
+/// `channels` in order, in groups of `size` that each have holes up to the same number of whole blocks.
+pub fn lanes_in_groups(channels: usize, size: usize, block: usize) -> Lanes {
+    let group = |first: usize| {
+        (0..size.next_multiple_of(block))
+            .map(move |at| (at < size && first + at < channels).then_some((first + at) as u32))
+    };
+    (0..channels).step_by(size).flat_map(group).collect()
+}
+
 impl Part {
     pub fn new(value: ValueId, lanes: Lanes) -> Self {
         Self { value, lanes, has_zero_holes: false }

@@ -6,22 +6,25 @@ use crate::ir::{Dim, NodeView, Op, Value};
 use crate::ops::{self, Activation, Conv};
 use crate::target::Machine;
 
+fn channel_count(value: &Value) -> usize {
+    value.shape().and_then(|shape| shape.get(1)?.size()).unwrap_or(1).max(1)
+}
+
 /// The elements of `value` with its channels padded.
 fn padded_len(machine: &Machine, value: &Value) -> f64 {
-    let channels = value.shape().and_then(|shape| shape.get(1)?.size()).unwrap_or(1).max(1);
+    let channels = channel_count(value);
     value.facts.guessed_len() * machine.padded(channels) as f64 / channels as f64
 }
 
 pub fn reorder(machine: &Machine, value: &Value) -> Work {
-    let len = padded_len(machine, value);
-    let needs_pad = value.shape().and_then(|shape| shape.get(1)?.size()).is_some_and(|channels| channels % 4 != 0);
-    machine.pass(len) * if needs_pad { 1.6 } else { 1.2 }
+    let needs_pad = !channel_count(value).is_multiple_of(4);
+    machine.pass(padded_len(machine, value)) * if needs_pad { 1.6 } else { 1.2 }
 }
 
 /// How a grouped convolution that is not depthwise gets to kernels that the runtime has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Grouping {
-    /// This many neighbouring groups become one, with zero weights between them.
+    /// This many neighbouring groups become one, with zero weights between them, and are padded to whole blocks.
     Merged(usize),
     /// Each group is a convolution of its own.
     Separate,
@@ -33,18 +36,22 @@ impl Grouping {
     /// The cheapest legal one, and its cost. `takes_any_map` tells whether the input can be had in any lanes for free.
     pub fn best(machine: &Machine, shape: &ConvShape, is_finite: bool, takes_any_map: bool) -> (Self, Work) {
         let (group, inputs, outputs) = (shape.group, shape.inputs / shape.group, shape.outputs / shape.group);
-        let is_aligned =
-            |count: usize| [inputs, outputs].iter().all(|size| (size * count).is_multiple_of(machine.lanes()));
-        let merges = (1..=group).filter(|&count| {
-            group.is_multiple_of(count) && (count == group || is_aligned(count)) && (count == 1 || is_finite)
-        });
+        let is_exact = [inputs, outputs].iter().all(|size| size.is_multiple_of(machine.lanes()));
+        let merges = (1..=group).filter(|&count| is_finite || (count == 1 && is_exact));
         // The zeros are stored, so their number is kept in proportion.
         let merges = merges.filter(|&count| {
             count * inputs <= 4 * machine.lanes().max(inputs) || (count == group && shape.inputs <= 128)
         });
-        let mut options: Vec<(Self, Work)> = merges
-            .map(|count| (Self::Merged(count), machine.conv(&ConvShape { group: group / count, ..*shape })))
-            .collect();
+        let merged = |count: usize| {
+            let group = group.div_ceil(count);
+            let [wide_inputs, outputs] = [inputs, outputs].map(|size| machine.padded(size * count) * group);
+            let merged = ConvShape { inputs: wide_inputs, outputs, group, ..*shape };
+            let is_in_order = group == 1
+                || ((inputs * count).is_multiple_of(machine.lanes()) && wide_inputs == machine.padded(shape.inputs));
+            let regrouping = if is_in_order || takes_any_map { 0.0 } else { 4.0 };
+            (Self::Merged(count), machine.conv(&merged) + machine.pass(merged.input_len()) * regrouping)
+        };
+        let mut options: Vec<(Self, Work)> = merges.map(merged).collect();
         let one_group = ConvShape { inputs: machine.padded(inputs) + machine.lanes(), outputs, group: 1, ..*shape };
         let copies = machine.pass(shape.pixels() * one_group.inputs as f64)
             + machine.pass(shape.pixels() * machine.padded(outputs) as f64);
@@ -60,7 +67,7 @@ impl Grouping {
         }
         options
             .into_iter()
-            .min_by(|a, b| a.1.nanoseconds().total_cmp(&b.1.nanoseconds()))
+            .min_by(|a, b| machine.time(a.1).total_cmp(&machine.time(b.1)))
             .expect("groups can always be separated")
     }
 }

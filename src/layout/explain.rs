@@ -11,27 +11,14 @@ fn why_plain(node: NodeView) -> Skip {
 }
 
 pub fn plain_convolution(context: &Context, node: NodeView) -> Reason {
-    let Skip { cause, remedy } = why_plain(node);
-    let microseconds = context.machine.node(node).nanoseconds() / 1e3;
-    Reason {
-        kind: ReasonKind::PlainConvolution,
-        node: node.origin.name.to_string(),
-        microseconds,
-        cause: cause.into(),
-        remedy: remedy.map(String::from),
-    }
+    let (Skip { cause, remedy }, time) = (why_plain(node), context.machine.time(context.machine.node(node)));
+    Reason::new(ReasonKind::PlainConvolution, &node.origin.name, time, cause.into(), remedy)
 }
 
 /// A reorder of `value` that is charged to `node`.
 pub fn reorder(context: &Context, node: NodeView, value: &Value, Skip { cause, remedy }: Skip) -> Reason {
-    let microseconds = costs::reorder(&context.machine, value).nanoseconds() / 1e3;
-    Reason {
-        kind: ReasonKind::Reorder,
-        node: node.origin.name.to_string(),
-        microseconds,
-        cause: cause.into(),
-        remedy: remedy.map(String::from),
-    }
+    let time = context.machine.time(costs::reorder(&context.machine, value));
+    Reason::new(ReasonKind::Reorder, &node.origin.name, time, cause.into(), remedy)
 }
 
 /// `reader` wants `value` blocked, and it comes plain.

@@ -64,7 +64,7 @@ fn plan(model: &Model, context: &Context, graph: GraphId) -> Option<Outcome> {
             || reads.iter().any(|read| follows_conv[read.index()]);
         writes.iter().for_each(|write| follows_conv[write.index()] = is_forced);
         let costs = match context.options.cost_model {
-            true => form.costs(&context.machine, *node).map(|work| work.nanoseconds()),
+            true => form.costs(&context.machine, *node).map(|work| context.machine.time(work)),
             false if is_forced => [f64::INFINITY, 0.0],
             false => [0.0, if matches!(form, Form::FromChannelsLast) { 0.0 } else { 1e9 }],
         };
@@ -75,7 +75,7 @@ fn plan(model: &Model, context: &Context, graph: GraphId) -> Option<Outcome> {
             problem.add(Choice { node: node.id, costs, reads, writes });
         }
     }
-    let solution = problem.solve(model, |value| costs::reorder(&context.machine, &model[value]).nanoseconds());
+    let solution = problem.solve(model, |value| context.machine.time(costs::reorder(&context.machine, &model[value])));
 
     let mut lowering = Lowering::new(context, nodes[0]);
     for (node, form) in forms.into_iter().filter(|(node, _)| solution.is_switched(node.id)) {

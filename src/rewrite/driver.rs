@@ -26,7 +26,7 @@ pub struct Context<'a> {
 impl Context<'_> {
     /// Whether a rewrite from `before` to `after` is worth making. Small predicted gains are within the model's error.
     pub fn pays(&self, before: Work, after: Work) -> bool {
-        !self.options.cost_model || after.nanoseconds() < 0.95 * before.nanoseconds()
+        !self.options.cost_model || self.machine.time(after) < 0.95 * self.machine.time(before)
     }
 
     /// Whether a rewrite may turn `before` weights into `after`.

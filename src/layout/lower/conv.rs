@@ -3,7 +3,7 @@
 use super::{Lowering, lifted};
 use crate::cost::{ConvShape, Unit, Work};
 use crate::ir::{Dim, NodeView, ValueId};
-use crate::layout::channels::{Blocked, Part, lanes_of};
+use crate::layout::channels::{Blocked, Part, lanes_in_groups, lanes_of};
 use crate::layout::costs::Grouping;
 use crate::layout::phases::{Phase, polyphase};
 use crate::ops::{self, Conv, Extent, Window};
@@ -85,11 +85,12 @@ impl<'m> Lowering<'m> {
                 parts.push(Part::new(self.dense(&layer.merged(count, count), input, &in_order)?, in_order));
             }
             Grouping::Merged(count) => {
-                let input = self.conform(conv.input, &lanes_of(0..conv.inputs, self.block))?;
+                let input = self.conform(conv.input, &lanes_in_groups(conv.inputs, inputs * count, self.block))?;
                 let (layer, columns) = (layer.merged(conv.group, count), lanes_of(0..inputs * count, self.block));
-                let grouped =
-                    self.prepare(&layer, input, &in_order, columns, FilterKind::OihwBiBo, conv.group / count)?;
-                parts.push(Part::new(self.emit(&layer, &grouped)?, in_order));
+                let (lanes, group) =
+                    (lanes_in_groups(conv.outputs, outputs * count, self.block), conv.group.div_ceil(count));
+                let grouped = self.prepare(&layer, input, &lanes, columns, FilterKind::OihwBiBo, group)?;
+                parts.push(Part::new(self.emit(&layer, &grouped)?, lanes));
             }
             Grouping::Separate => {
                 let input = self.read(conv.input)?;
@@ -199,14 +200,15 @@ impl<'m> Lowering<'m> {
             _ => Work::default(),
         };
         let options = |part: &Part| {
-            [reading(part.lanes.len()), trimming(part) + reading(part.live(self.block).len())].map(Work::nanoseconds)
+            [reading(part.lanes.len()), trimming(part) + reading(part.live(self.block).len())]
+                .map(|work| machine.time(work))
         };
         let trims: Vec<bool> = input.parts.iter().map(options).map(|[whole, trimmed]| trimmed < whole).collect();
         // Each link of a chain reads its partial sums back from farther away than a kernel's own pass does.
         let links =
             Unit::Stream.times((input.parts.len() - 1) as f64 * shape.output_len() / 8.0 / machine.cores as f64);
         let chained = input.parts.iter().map(options).map(|[whole, trimmed]| whole.min(trimmed)).sum::<f64>()
-            + links.nanoseconds();
+            + machine.time(links);
         let live: usize = input.parts.iter().map(|part| part.live(self.block).len()).sum();
         let joined = input.parts.iter().map(trimming).sum::<Work>()
             + machine.join(input_len(live), input.parts.len(), f64::INFINITY)
@@ -214,7 +216,7 @@ impl<'m> Lowering<'m> {
         // Larger kernels are left whole for Winograd, and phases cannot take a Sum.
         let can_chain = layer.window.taps() == 1 && layer.phases.is_none();
         let parts = match input.parts.len() {
-            2.. if !can_chain || (self.context.options.cost_model && joined.nanoseconds() < chained) => {
+            2.. if !can_chain || (self.context.options.cost_model && machine.time(joined) < chained) => {
                 vec![self.join(&input)?]
             }
             _ => input

@@ -48,8 +48,8 @@ impl Lowering<'_> {
         let blocked = self.read(value)?;
         let blocked = self.reusing_joins(blocked);
         let (machine, len) = (&self.context.machine, self.builder.model()[value].facts.guessed_len());
-        let is_cheap = (machine.pass(0.0) * 3.0 * (blocked.parts.len() - 1) as f64).nanoseconds()
-            < machine.pass(len).nanoseconds();
+        let is_cheap =
+            machine.time(machine.pass(0.0) * 3.0 * (blocked.parts.len() - 1) as f64) < machine.time(machine.pass(len));
         if blocked.parts.len() > MOST_PARTS || (!is_cheap && self.context.options.cost_model) {
             return Some(vec![self.join(&blocked)?]);
         }

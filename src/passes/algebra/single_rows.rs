@@ -29,10 +29,10 @@ fn plan(model: &Model, context: &Context) -> Option<(Patch, usize)> {
         .filter(|&node| !is_quantized(node))
         .collect();
     nodes.iter().find(|node| node.op == Op::Gemm).and(nodes.iter().find(|node| node.op == Op::Conv))?;
-    let total = context.cost(nodes.iter().copied()).nanoseconds();
+    let total = context.machine.time(context.cost(nodes.iter().copied()));
     let pays = |weight: &Tensor| {
         !context.options.cost_model
-            || Unit::Weight.times(weight.len() as f64 / 8.0 * SAVING).nanoseconds() > WORTHWHILE * total
+            || context.machine.time(Unit::Weight.times(weight.len() as f64 / 8.0 * SAVING)) > WORTHWHILE * total
     };
 
     // Each row that has been computed as a pixel, `[1, C, 1, 1]`.

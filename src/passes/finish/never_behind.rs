@@ -16,7 +16,7 @@ pub fn time_to_beat(original: &Model, context: &Context) -> Option<f64> {
     let mut activations = original.nodes_of(GraphId::MAIN).filter_map(|node| Activation::parse(original.view(node)));
     let has_hard_swish =
         is_at_risk && activations.any(|found| found == Activation::HardSwish || found.is_hard_swish_gate());
-    has_hard_swish.then(|| context.machine.unassisted(original).nanoseconds() * MARGIN)
+    has_hard_swish.then(|| context.machine.time(context.machine.unassisted(original)) * MARGIN)
 }
 
 /// A model as it was before it was blocked.
@@ -33,7 +33,7 @@ impl Fallback {
 
     /// Takes the place of `blocked` if that is too slow.
     pub fn weigh(self, blocked: &mut Model, context: &Context) {
-        if context.machine.graph(blocked).nanoseconds() <= self.time_to_beat {
+        if context.machine.time(context.machine.graph(blocked)) <= self.time_to_beat {
             return;
         }
         let cause = format!(
@@ -43,13 +43,8 @@ impl Fallback {
         let mut entries = self.journal.into_entries();
         let nodes = self.model.nodes_under(GraphId::MAIN).map(|node| self.model.view(node));
         entries.reasons.extend(nodes.filter(|node| matches!(node.op, Op::Conv | Op::ConvTranspose)).map(|node| {
-            Reason {
-                kind: ReasonKind::PlainConvolution,
-                node: node.origin.name.to_string(),
-                microseconds: context.cost([node]).nanoseconds() / 1e3,
-                cause: cause.clone(),
-                remedy: Some(remedy.clone()),
-            }
+            let time = context.machine.time(context.cost([node]));
+            Reason::new(ReasonKind::PlainConvolution, &node.origin.name, time, cause.clone(), Some(&remedy))
         }));
         entries.notes.push(format!("nothing is blocked: {cause}; {remedy}"));
         context.journal.record(|current| *current = entries);

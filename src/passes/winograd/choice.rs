@@ -46,10 +46,11 @@ impl Choices {
     }
 
     fn rank(&mut self, context: &Context, layer: &Layer) -> Vec<(f64, Method)> {
-        let direct = context.machine.conv(&layer.shape).nanoseconds();
+        let machine = &context.machine;
+        let direct = machine.time(machine.conv(&layer.shape));
         let price = |plan: Plan| {
             (
-                plan.cost(&context.machine, layer).nanoseconds() + direct * PRICE_OF_GROWTH * (plan.growth() - 1.0),
+                machine.time(plan.cost(machine, layer)) + direct * PRICE_OF_GROWTH * (plan.growth() - 1.0),
                 Method::Winograd(plan),
             )
         };
@@ -70,6 +71,7 @@ impl Choices {
     }
 
     fn split_cost(&mut self, context: &Context, layer: &Layer, axis: usize) -> Option<f64> {
+        let machine = &context.machine;
         let part = |(extent, is_last): (Extent, bool)| {
             let mut extents = layer.shape.extents;
             extents[axis] = extent;
@@ -80,11 +82,9 @@ impl Choices {
                 has_activation: is_last && layer.has_activation,
                 ..*layer
             };
-            self.methods(context, &part)
-                .first()
-                .map_or_else(|| context.machine.conv(&shape).nanoseconds(), |best| best.0)
+            self.methods(context, &part).first().map_or_else(|| machine.time(machine.conv(&shape)), |best| best.0)
         };
         let parts: f64 = halves(layer.shape.extents[axis])?.into_iter().zip([false, true]).map(part).sum();
-        Some(parts + context.machine.epilogue(layer.shape.output_len(), true, None).nanoseconds())
+        Some(parts + machine.time(machine.epilogue(layer.shape.output_len(), true, None)))
     }
 }
