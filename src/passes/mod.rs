@@ -35,15 +35,21 @@ mod algebra {
     pub mod fast_softmax;
     pub mod gated_residual;
     pub mod hoist_strides;
+    pub mod late_upsampling;
     pub mod merge_branches;
     pub mod merge_chains;
     pub mod merge_siblings;
+    pub mod pixel_matmuls;
+    pub mod short_reductions;
     pub mod single_rows;
     pub mod small_side;
+    pub mod thin_outputs;
 }
 
 /// Rules on blocked operators.
 mod blocked {
+    pub mod add_in_place;
+    pub mod depth_to_space;
     pub mod fuse;
     pub mod gate_filters;
     pub mod kernel_shapes;

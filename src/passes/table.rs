@@ -37,16 +37,23 @@ pub type Stage = &'static [&'static [Pass]];
 /// These give standard ONNX, and are the same for every target.
 pub const STANDARD: &[Stage] = &[
     &[PREPARE, DEAD_CODE, TIDY],
-    &[OPEN_UP, TIDY, RECOGNISE],
+    &[OPEN_UP, TIDY, RECOGNISE, MATMULS],
     &[DUPLICATES, TRANSPOSES, TIDY, RECOGNISE],
     &[TIDY, FOLD],
     &[CLASSIFIERS, TIDY, FOLD, ALGEBRA],
-    &[DUPLICATES],
+    &[DUPLICATES, HEADS],
 ];
 
 /// These run for each block size.
-pub const BLOCKED: &[Stage] =
-    &[&[LAYOUT, DUPLICATES, FUSE], &[LOW_RESOLUTION, FUSE], &[GATES], &[KERNELS], &[WINOGRAD, VIEWS], &[DUPLICATES]];
+pub const BLOCKED: &[Stage] = &[
+    &[LAYOUT, DUPLICATES, FUSE],
+    &[LOW_RESOLUTION, FUSE],
+    &[GATES],
+    &[KERNELS],
+    &[WINOGRAD, VIEWS],
+    &[ADDS],
+    &[DUPLICATES],
+];
 
 #[rustfmt::skip]
 mod groups {
@@ -77,6 +84,9 @@ mod groups {
         rule("activations", simplify::activations::rule, "Recognise HardSwish, Relu6, SiLU, Gelu and PRelu as exporters spell them"),
         rule("dilations", simplify::dilations::rule, "Recognise dilated convolutions spelled with SpaceToDepth"),
     ];
+    pub const MATMULS: &[Pass] = &[
+        rule("pixel-matmuls", algebra::pixel_matmuls::rule, "Run a MatMul over the channels of a map as a pointwise convolution"),
+    ];
     pub const DUPLICATES: &[Pass] = &[
         sweep("duplicates", simplify::duplicates::merge, "Compute equal values once"),
     ];
@@ -100,6 +110,11 @@ mod groups {
         rule("hoist-strides", algebra::hoist_strides::rule, "Move strides and crops above the work that they discard"),
         rule("merge-siblings", algebra::merge_siblings::rule, "Merge narrow convolutions of one input"),
         rule("fast-softmax", algebra::fast_softmax::rule, "Spell out a Softmax over a short inner axis"),
+        rule("short-reductions", algebra::short_reductions::rule, "Reduce a short inner axis slice by slice"),
+    ];
+    pub const HEADS: &[Pass] = &[
+        rule("late-upsampling", algebra::late_upsampling::rule, "Keep the tiles of a ConvTranspose in the channels until a narrow result"),
+        rule("thin-outputs", algebra::thin_outputs::rule, "Give each tap of a convolution with few outputs lanes of its own"),
     ];
     pub const LAYOUT: &[Pass] = &[
         sweep("layout", layout::block, "Choose the nodes that run blocked, pack their filters and place reorders"),
@@ -116,9 +131,13 @@ mod groups {
     ];
     pub const KERNELS: &[Pass] = &[
         rule("kernel-shapes", blocked::kernel_shapes::rule, "Give the runtime's kernels longer rows and fewer padded columns"),
+        rule("depth-to-space", blocked::depth_to_space::rule, "Spell a plain DepthToSpace as two Transposes"),
     ];
     pub const WINOGRAD: &[Pass] = &[
         sweep("winograd", winograd::transform, "Convolve with fewer multiplications, and larger filters"),
+    ];
+    pub const ADDS: &[Pass] = &[
+        rule("add-in-place", blocked::add_in_place::rule, "Run an Add that no convolution could take as one of its own, with the activation"),
     ];
 }
 use groups::*;

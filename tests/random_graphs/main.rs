@@ -9,6 +9,7 @@ mod common;
 mod convolutions;
 mod elementwise;
 mod graph;
+mod heads;
 mod motifs;
 mod movement;
 mod random;

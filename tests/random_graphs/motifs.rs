@@ -3,6 +3,7 @@
 use crate::convolutions::{self, dense, pointwise, same_size};
 use crate::elementwise::{self, activation, binary, gate};
 use crate::graph::{Graph, Value};
+use crate::heads;
 use crate::movement::{self, concat_of};
 use crate::windows::{self, Window};
 
@@ -58,6 +59,10 @@ pub const ALL: &[(usize, Motif)] = &[
     (3, skip_connection),
     (3, body),
     (1, classifier),
+    (2, heads::thin),
+    (2, heads::upsampled),
+    (1, heads::reduced),
+    (2, perceptron),
     (2, spread_not_finite),
 ];
 
@@ -258,6 +263,17 @@ fn body(g: &mut Graph, x: &Value) -> Option<Value> {
         _ => return None,
     };
     Some(g.node(x, text))
+}
+
+/// MatMuls over the channels of each pixel, as in ConvNeXt.
+fn perceptron(g: &mut Graph, x: &Value) -> Option<Value> {
+    let mut y = pointwise(g, x, 16);
+    y = g.in_layout(&y, true);
+    for channels in [32, 16] {
+        y = g.node(&y.with_channels(channels), format!("MatMul({y}, {})", g.weights(&[y.channels(), channels])));
+        y = glue(g, &y, 2);
+    }
+    Some(g.in_layout(&y, false))
 }
 
 fn classifier(g: &mut Graph, x: &Value) -> Option<Value> {

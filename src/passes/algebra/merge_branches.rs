@@ -1,4 +1,4 @@
-//! The sum of two linear branches of one input is one convolution, if the taps of one lie among the other's.
+//! The sum or difference of two linear branches of one input is one convolution, if the taps of one lie among the other's.
 
 use crate::ir::{NodeView, Op};
 use crate::ops::{Affine, Conv, Extent, Window};
@@ -6,19 +6,21 @@ use crate::rewrite::{Builder, Context, Patch};
 use crate::tensor::Tensor;
 
 pub fn rule(context: &Context, node: NodeView) -> Option<Patch> {
-    node.of(Op::Add).filter(|_| node.result().is_some_and(|result| result.is_finite()))?.either_order(|wide, narrow| {
+    (matches!(node.op, Op::Add | Op::Sub) && node.result()?.is_finite()).then_some(())?;
+    node.either_order(|wide, narrow| {
         let (host, guest) = (node.private_source(wide)?.of(Op::Conv)?, node.private_source(narrow)?);
+        let sign: f32 = if node.op == Op::Add { 1.0 } else { (wide == 0).then_some(-1.0)? };
         let (conv, weight, mut bias) = Conv::with_constants(host).filter(|(conv, ..)| conv.window.is_explicit())?;
         let (window, extra, extra_bias) = branch(guest, &conv)?;
         let places = places(&conv.window, &window)?;
-        bias.iter_mut().zip(extra_bias).for_each(|(bias, extra)| *bias += extra);
+        bias.iter_mut().zip(extra_bias).for_each(|(bias, extra)| *bias += f64::from(sign) * extra);
 
         let (source, taps) = (weight.clone(), conv.window.taps());
         let merged =
             Tensor::from_rows(weight.dims().to_vec(), vec![source.clone(), extra.clone()], move |output, row| {
                 source.read_f32(output * row.len(), row);
                 for (at, weight) in extra.row(output).into_iter().enumerate() {
-                    row[at / places.len() * taps + places[at % places.len()]] += weight;
+                    row[at / places.len() * taps + places[at % places.len()]] += sign * weight;
                 }
             });
         let mut builder = Builder::at(host);
