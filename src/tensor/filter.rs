@@ -1,10 +1,11 @@
 //! Filters in the layouts of the runtime's blocked convolution.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use multiversion::multiversion;
 
-use super::{Blocking, DType, HOLE, Matrix, Packer, Recipe, Tensor, scratch};
+use super::transpose::transpose;
+use super::{DType, Matrix, Recipe, Tensor, scratch};
 
 /// For each physical lane, the logical channel that it holds. A hole holds none.
 pub type Lanes = Arc<[Option<u32>]>;
@@ -17,14 +18,6 @@ pub enum FilterKind {
     OihwBo,
 }
 
-impl FilterKind {
-    /// The layout of a filter seen as `[outputs, inputs, taps]`.
-    pub fn blocking(self, block: usize) -> Blocking {
-        let blocks = if self == Self::OihwBiBo { vec![(1, block), (0, block)] } else { vec![(0, block)] };
-        Blocking { order: vec![0, 1, 2], blocks }
-    }
-}
-
 /// A float32 OIHW filter with its channels put in lanes, and packed. Holes get zero weights.
 pub struct BlockedFilter {
     pub source: Tensor,
@@ -32,8 +25,6 @@ pub struct BlockedFilter {
     pub inputs: Lanes,
     pub kind: FilterKind,
     pub block: usize,
-    /// Packs one block of output channels. Most filters that are described are never evaluated.
-    packer: OnceLock<Packer>,
 }
 
 impl BlockedFilter {
@@ -45,28 +36,48 @@ impl BlockedFilter {
         self.block * self.inputs.len() * self.taps()
     }
 
-    pub(super) fn fill(&self, start: usize, out: &mut [f32]) {
-        let (taps, row_len) = (self.taps(), self.source.dims[1] * self.taps());
-        let packer = self.packer.get_or_init(|| {
-            let outputs = (0..self.block).map(|lane| (lane * row_len) as isize).collect();
-            let inputs = self.inputs.iter().map(|lane| lane.map_or(HOLE, |input| input as isize * taps as isize));
-            Packer::new(vec![outputs, inputs.collect(), (0..taps as isize).collect()], &self.kind.blocking(self.block))
-        });
-        scratch::with(self.block * row_len * size_of::<f32>(), |rows| {
-            let rows: &mut [f32] = bytemuck::cast_slice_mut(rows);
-            let blocks = self.outputs.chunks(self.block).skip(start / self.grain());
-            for (lanes, out) in blocks.zip(out.chunks_mut(self.grain())) {
-                let mut rest = &mut *rows;
-                for run in lanes.chunk_by(|a, b| a.map(|channel| channel + 1) == *b) {
-                    let (own, later) = rest.split_at_mut(run.len() * row_len);
-                    match run[0] {
-                        Some(output) => self.source.read_f32(output as usize * row_len, own),
-                        None => own.fill(0.0),
-                    }
-                    rest = later;
-                }
-                packer.fill(rows, 0, out, |weight| weight);
+    /// For each weight in a row of the source, the block that holds it. No input has two lanes.
+    fn places(&self) -> Vec<Option<u32>> {
+        let (taps, run) = (self.taps(), if self.kind == FilterKind::OihwBiBo { self.block } else { 1 });
+        let mut places = vec![None; self.source.dims[1] * taps];
+        for (lane, input) in self.inputs.iter().enumerate().filter_map(|(lane, &input)| Some((lane, input? as usize))) {
+            let first = lane - lane % run;
+            for (tap, place) in places[input * taps..][..taps].iter_mut().enumerate() {
+                debug_assert!(place.is_none());
+                *place = Some((first * taps + tap * run + lane % run) as u32);
             }
+        }
+        places
+    }
+
+    pub(super) fn fill(&self, start: usize, out: &mut [f32]) {
+        let places = self.places();
+        let used = places.iter().position(Option::is_some).unwrap_or(0)
+            ..places.iter().rposition(Option::is_some).map_or(0, |last| last + 1);
+        if self.inputs.contains(&None) {
+            out.fill(0.0);
+        }
+        let blocks = self.outputs.chunks(self.block).skip(start / self.grain());
+        for (lanes, out) in blocks.zip(out.chunks_mut(self.grain())) {
+            self.with_rows(lanes, 4 * places.len(), |rows| {
+                transpose(rows, places.len(), used.clone(), out, |column| places[column].map(|place| place as usize));
+            });
+        }
+    }
+
+    /// Lends the source's row, of `row_bytes`, for each of `lanes`. A copy is read from memory faster than rows in turn.
+    fn with_rows(&self, lanes: &[Option<u32>], row_bytes: usize, work: impl FnOnce(&[u8])) {
+        scratch::with(lanes.len() * row_bytes, |rows| {
+            let mut rest = &mut *rows;
+            for run in lanes.chunk_by(|a, b| a.map(|channel| channel + 1) == *b) {
+                let own;
+                (own, rest) = rest.split_at_mut(run.len() * row_bytes);
+                match run[0] {
+                    Some(output) => self.source.read(output as usize * row_bytes / 4, own),
+                    None => own.fill(0),
+                }
+            }
+            work(rows);
         });
     }
 }
@@ -135,7 +146,7 @@ impl Tensor {
     /// This float32 OIHW filter for a blocked convolution, declared as `[outputs, inputs, height, width]`.
     pub fn blocked_filter(&self, outputs: Lanes, inputs: Lanes, kind: FilterKind, block: usize) -> Self {
         let dims = [&[outputs.len(), inputs.len()], &self.dims[2..]].concat();
-        let filter = BlockedFilter { source: self.clone(), outputs, inputs, kind, block, packer: OnceLock::new() };
+        let filter = BlockedFilter { source: self.clone(), outputs, inputs, kind, block };
         Self::from_recipe(DType::F32, dims, Recipe::Blocked(filter))
     }
 

@@ -9,6 +9,7 @@ mod pack;
 mod recipe;
 mod rope;
 mod scratch;
+mod transpose;
 
 use std::fmt;
 use std::ops::Range;

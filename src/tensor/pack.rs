@@ -1,4 +1,4 @@
-//! The packing engine: the one loop nest that moves tensor elements.
+//! The packing engine: the loop nest that moves tensor elements into any layout.
 //!
 //! A [`Packer`] joins two descriptions. *Offsets* say, for each index along each logical axis, how far into the
 //! source that index leads; strides, flips, slices, channel maps and broadcasts are all such tables. A [`Blocking`]

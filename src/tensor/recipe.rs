@@ -4,6 +4,7 @@ use half::f16;
 use half::slice::HalfFloatSliceExt;
 
 use super::filter::{BlockedFilter, MixedFilter};
+use super::transpose::transpose;
 use super::{Blocking, DType, Packer, SMALL, Tensor};
 
 /// Writes the row with the given index.
@@ -25,6 +26,8 @@ pub enum Recipe {
         packer: Box<Packer>,
         perm: Option<Vec<usize>>,
     },
+    /// A stored float32 matrix that is not empty, transposed.
+    Turned(Tensor),
     /// Any linear function of `sources`, computed by rows of `row_len` elements.
     Rows {
         sources: Vec<Tensor>,
@@ -38,7 +41,9 @@ pub enum Recipe {
 impl Recipe {
     pub fn sources(&self) -> Vec<&Tensor> {
         match self {
-            Self::Widened(source) | Self::Narrowed(source) | Self::Moved { source, .. } => vec![source],
+            Self::Widened(source) | Self::Narrowed(source) | Self::Turned(source) | Self::Moved { source, .. } => {
+                vec![source]
+            }
             Self::Scaled { source, factors } => vec![source, factors],
             Self::Rows { sources, .. } => sources.iter().collect(),
             Self::Blocked(filter) => vec![&filter.source],
@@ -62,6 +67,7 @@ impl Recipe {
         let grain = match self {
             Self::Widened(source) | Self::Narrowed(source) => source.recipe().map_or(1, Self::grain),
             Self::Scaled { source, .. } => source.dims[1..].iter().product(),
+            Self::Turned(source) => source.dims[0],
             Self::Moved { packer, .. } => packer.grain(),
             Self::Rows { row_len, .. } => *row_len,
             Self::Blocked(filter) => filter.grain(),
@@ -87,6 +93,11 @@ impl Recipe {
                 source.read(start, out);
                 let row_len = self.grain();
                 scale_rows(factors, start / row_len, bytemuck::cast_slice_mut(out).chunks_mut(row_len));
+            }
+            Self::Turned(source) => {
+                let (out, rows): (&mut [f32], _) = (bytemuck::cast_slice_mut(out), source.dims[0]);
+                let columns = start / rows..(start + out.len()) / rows;
+                transpose(&source.bytes(), source.dims[1], columns, out, |column| Some(column - start / rows));
             }
             Self::Moved { source, packer, .. } => packer.fill_bytes(source.item_size(), &source.bytes(), start, out),
             Self::Rows { row, .. } => {
@@ -150,6 +161,9 @@ impl Tensor {
     }
 
     pub fn transposed(&self, perm: &[usize]) -> Self {
+        if let (&[rows @ (1..), columns @ (1..)], [1, 0], DType::F32) = (&self.dims[..], perm, self.dtype) {
+            return Self::from_recipe(DType::F32, vec![columns, rows], Recipe::Turned(self.evaluated())).settled();
+        }
         let offsets = self.offsets();
         self.rearranged(
             perm.iter().map(|&axis| offsets[axis].clone()).collect(),
