@@ -7,12 +7,11 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result, bail};
 use bytes::Bytes;
-use tempfile::TempDir;
 
-/// The staging folders that exist now. The lock is held while one is committed.
+/// The temporary files and folders that exist now. The lock is held while one is committed.
 static STAGING: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
 
-fn staging_folders() -> MutexGuard<'static, Vec<PathBuf>> {
+fn staged_paths() -> MutexGuard<'static, Vec<PathBuf>> {
     STAGING.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -62,12 +61,22 @@ pub fn read_stream(stream: &mut impl Read) -> Result<Bytes> {
     Ok(bytes.into())
 }
 
-/// A temporary folder on the file system of an output. It is removed when dropped, and by [`abandon_and_exit`].
-pub struct Staging(TempDir);
+/// A temporary file or folder on the file system of an output. It is removed when dropped, and by
+/// [`abandon_and_exit`].
+pub struct Staging(PathBuf);
 
 impl Staging {
+    /// An empty file, which is quicker to make and to remove than a folder.
+    pub fn file_beside(output: &Path) -> io::Result<(Self, File)> {
+        Self::beside(output, |path| File::create_new(path))
+    }
+
+    pub fn folder_beside(output: &Path) -> io::Result<Self> {
+        Ok(Self::beside(output, |path| fs::create_dir(path))?.0)
+    }
+
     /// Creates the output's folder if need be.
-    pub fn beside(output: &Path) -> io::Result<Self> {
+    fn beside<T>(output: &Path, create: fn(&Path) -> io::Result<T>) -> io::Result<(Self, T)> {
         if output.is_dir() {
             return Err(io::ErrorKind::IsADirectory.into());
         }
@@ -77,35 +86,36 @@ impl Staging {
             return Err(io::Error::other("its path leads through a folder that does not exist"));
         }
         fs::create_dir_all(&home)?;
-        let mut folders = staging_folders();
-        let folder = tempfile::Builder::new().prefix(".nchwc-opt-").tempdir_in(home).map_err(|error| error.kind())?;
-        folders.push(folder.path().to_owned());
-        Ok(Self(folder))
+        let mut staged = staged_paths();
+        let made = tempfile::Builder::new().prefix(".nchwc-opt-").disable_cleanup(true).make_in(home, create);
+        let (created, path) = made.map_err(|error| error.kind())?.into_parts();
+        staged.push(path.to_path_buf());
+        Ok((Self(path.to_path_buf()), created))
     }
 
-    pub fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
-    }
-
-    pub fn folder_name(&self) -> String {
-        self.0.path().file_name().unwrap_or_default().to_string_lossy().into_owned()
+    pub fn path(&self) -> &Path {
+        &self.0
     }
 
     /// Runs `renames` to the end even if the process is interrupted meanwhile.
-    pub fn commit(self, renames: impl FnOnce(&Self) -> io::Result<()>) -> io::Result<()> {
-        let folders = staging_folders();
-        let result = renames(&self);
-        drop(folders);
+    pub fn commit(self, renames: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
+        let staged = staged_paths();
+        let result = renames(&self.0);
+        drop(staged);
         result
     }
 }
 
 impl Drop for Staging {
     fn drop(&mut self) {
-        let mut folders = staging_folders();
-        _ = fs::remove_dir_all(self.0.path());
-        folders.retain(|folder| folder != self.0.path());
+        let mut staged = staged_paths();
+        _ = remove(&self.0);
+        staged.retain(|path| *path != self.0);
     }
+}
+
+fn remove(path: &Path) -> io::Result<()> {
+    if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) }
 }
 
 /// Whether `path` is a device or pipe, such as `/dev/null`, which must be written to and not replaced.
@@ -124,20 +134,20 @@ pub fn replace(staged: &Path, output: &Path) -> io::Result<()> {
 /// Makes `output` what `write` puts in the file it is given, or else leaves it as it was.
 pub fn write_whole(output: &Path, write: impl FnOnce(&mut File) -> io::Result<()>) -> Result<()> {
     let attempt = || {
-        let staging = Staging::beside(output)?;
-        let staged = staging.path("output");
-        write(&mut File::create_new(&staged)?)?;
-        staging.commit(|_| replace(&staged, output))
+        let (staging, mut file) = Staging::file_beside(output)?;
+        write(&mut file)?;
+        drop(file);
+        staging.commit(|staged| replace(staged, output))
     };
     attempt().with_context(|| format!("cannot write {}", shown(output)))
 }
 
 /// Removes all unfinished outputs and ends the process. For a signal handler.
 pub fn abandon_and_exit(code: i32) -> ! {
-    let folders = staging_folders();
-    for folder in folders.iter() {
-        // Another thread may add a file while the folder is being emptied.
-        _ = fs::remove_dir_all(folder).or_else(|_| fs::remove_dir_all(folder));
+    let staged = staged_paths();
+    for path in staged.iter() {
+        // Another thread may add a file while a folder is being emptied.
+        _ = remove(path).or_else(|_| remove(path));
     }
     std::process::exit(code)
 }

@@ -14,7 +14,6 @@ mod unpack;
 mod verify;
 
 use std::num::NonZeroUsize;
-use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 use clap::parser::ValueSource;
@@ -41,6 +40,7 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Command {
     /// Print a model's graph in a stable form, for snapshots
     Dump(dump::Args),
@@ -73,8 +73,10 @@ enum Outcome {
 }
 
 /// Runs the tool on the process's arguments.
-pub fn main() -> ExitCode {
-    ExitCode::from(run(&Cli::command().get_matches()).unwrap_or_else(console::error) as u8)
+pub fn main() -> ! {
+    let outcome = run(&Cli::command().get_matches()).unwrap_or_else(console::error);
+    // SAFETY: every file is closed and every stream flushed. The allocator's exit handler would only tidy memory.
+    unsafe { libc::_exit(outcome as i32) }
 }
 
 fn leave_nothing_behind_on_signals() -> Result<()> {
@@ -105,9 +107,9 @@ fn run(matches: &ArgMatches) -> Result<Outcome> {
     }
     let cli = Cli::from_arg_matches(matches)?;
     leave_nothing_behind_on_signals()?;
-    if let Some(jobs) = cli.jobs {
-        rayon::ThreadPoolBuilder::new().num_threads(jobs.get()).build_global()?;
-    }
+    // This thread works too, which saves starting one and handing work over.
+    let threads = rayon::ThreadPoolBuilder::new().num_threads(cli.jobs.map_or(0, NonZeroUsize::get));
+    threads.use_current_thread().build_global()?;
     match cli.command {
         Some(Command::Dump(args)) => dump::run(args),
         Some(Command::Diff(args)) => diff::run(args),

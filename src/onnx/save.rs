@@ -14,6 +14,7 @@ use crate::tensor::Rope;
 
 /// The largest message that protobuf's parsers accept.
 const LARGEST_MODEL: usize = i32::MAX as usize;
+const STAGED_MODEL: &str = "model.onnx";
 
 /// Whether weights go in a file of their own, named as the model with `.data` added.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -86,7 +87,7 @@ impl<'a> Files<'a> {
         holds(path, &self.main) && self.data.iter().all(|(name, data)| holds(&path.with_file_name(name), data))
     }
 
-    /// Writes the files in a temporary folder, lets `approve` inspect the model there, and moves them to `path`.
+    /// Writes the files under temporary names, lets `approve` inspect the model there, and moves them to `path`.
     /// `progress` is told how many bytes are done.
     pub fn save(
         &self,
@@ -97,30 +98,34 @@ impl<'a> Files<'a> {
         let done = AtomicUsize::new(0);
         let count = |len: usize| progress((done.fetch_add(len, Ordering::Relaxed) + len) as u64);
         let failed = || format!("cannot write {}", files::shown(path));
-        let staging = Staging::beside(path).with_context(failed)?;
-        let staged = staging.path("model.onnx");
+        let Some((name, data)) = &self.data else {
+            let (staging, mut file) = Staging::file_beside(path).with_context(failed)?;
+            self.main.write(&mut file, &count).with_context(failed)?;
+            drop(file);
+            approve(staging.path())?;
+            return staging.commit(|staged| files::replace(staged, path)).with_context(failed);
+        };
+        let staging = Staging::folder_beside(path).with_context(failed)?;
+        let staged = staging.path().join(STAGED_MODEL);
         write(&self.main, &staged, &count).with_context(failed)?;
-        if let Some((name, data)) = &self.data {
-            write(data, &staging.path(name), &count).with_context(failed)?;
-        }
+        write(data, &staging.path().join(name), &count).with_context(failed)?;
         approve(&staged)?;
-        staging.commit(|staging| self.move_into_place(staging, &staged, path)).with_context(failed)
+        staging.commit(|folder| self.move_into_place(folder, name, path)).with_context(failed)
     }
 
     /// Two renames cannot be atomic. So while the data file is replaced, `path` holds a model that reads a second
     /// link to the new data, and at every moment the model there reads data that belongs to it.
-    fn move_into_place(&self, staging: &Staging, staged: &Path, path: &Path) -> io::Result<()> {
-        if let Some((name, _)) = &self.data {
-            let (data, target) = (staging.path(name), path.with_file_name(name));
-            if path.exists() && target.is_file() {
-                let (spare, interim) = (staging.path("spare"), staging.path("interim"));
-                fs::hard_link(&data, &spare).or_else(|_| fs::copy(&data, &spare).map(drop))?;
-                write(&lay_out(self.model, Some(&format!("{}/spare", staging.folder_name()))).0, &interim, &|_| ())?;
-                fs::rename(interim, path)?;
-            }
-            fs::rename(data, target)?;
+    fn move_into_place(&self, folder: &Path, data_name: &str, path: &Path) -> io::Result<()> {
+        let (data, target) = (folder.join(data_name), path.with_file_name(data_name));
+        if path.exists() && target.is_file() {
+            let (spare, interim) = (folder.join("spare"), folder.join("interim"));
+            fs::hard_link(&data, &spare).or_else(|_| fs::copy(&data, &spare).map(drop))?;
+            let location = format!("{}/spare", folder.file_name().unwrap_or_default().display());
+            write(&lay_out(self.model, Some(&location)).0, &interim, &|_| ())?;
+            fs::rename(interim, path)?;
         }
-        files::replace(staged, path)
+        fs::rename(data, target)?;
+        fs::rename(folder.join(STAGED_MODEL), path)
     }
 }
 

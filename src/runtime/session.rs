@@ -63,13 +63,13 @@ pub struct Feed(Vec<(String, DynTensor)>);
 
 impl Session {
     pub fn new(runtime: &Runtime, subject: &Subject, setup: impl Into<Setup>) -> Result<Self> {
-        let scratch =
-            Staging::beside(&std::env::temp_dir().join("nchwc-opt.onnx")).context("cannot make a temporary folder")?;
-        let file = subject.file.clone().unwrap_or_else(|| scratch.path("model.onnx"));
+        let scratch = Staging::folder_beside(&std::env::temp_dir().join("nchwc-opt.onnx"))
+            .context("cannot make a temporary folder")?;
+        let file = subject.file.clone().unwrap_or_else(|| scratch.path().join("model.onnx"));
         if subject.file.is_none() {
             crate::save(&subject.model, &file)?;
         }
-        let mut builder = builder(runtime, setup.into(), scratch.path("profile")).map_err(one_line)?;
+        let mut builder = builder(runtime, setup.into(), scratch.path().join("profile")).map_err(one_line)?;
         let start = Instant::now();
         let inner = builder.commit_from_file(file).map_err(one_line)?;
         Ok(Self { inner, load_seconds: start.elapsed().as_secs_f64(), _scratch: scratch })
