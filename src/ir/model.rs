@@ -2,13 +2,13 @@
 
 use std::ops::{Index, IndexMut};
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use super::{Attribute, Declared, Extra, Node, OpName, Source, Use, Value};
+use super::{Attribute, Declared, Extra, Node, Op, OpName, Source, Use, Value};
 use crate::tensor::Tensor;
 
 macro_rules! arena {
-    ($id:ident, $item:ty, $field:ident) => {
+    ($id:ident, $item:ty, $field:ident $(, $on_edit:ident)?) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub struct $id(u32);
 
@@ -32,14 +32,15 @@ macro_rules! arena {
 
         impl IndexMut<$id> for Model {
             fn index_mut(&mut self, id: $id) -> &mut $item {
+                $(self.$on_edit();)?
                 &mut self.$field[id.index()]
             }
         }
     };
 }
 
-arena!(GraphId, Graph, graphs);
-arena!(NodeId, Node, nodes);
+arena!(GraphId, Graph, graphs, forget_order);
+arena!(NodeId, Node, nodes, forget_order);
 arena!(ValueId, Value, values);
 
 impl GraphId {
@@ -70,6 +71,9 @@ pub struct Model {
     nodes: Vec<Node>,
     values: Vec<Value>,
     removed: Vec<bool>,
+    /// The order of the main graph, until a node or graph is edited. Most passes change nothing.
+    pub(super) main_order: OnceLock<Vec<NodeId>>,
+    was_ever_quantized: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -114,6 +118,15 @@ impl Graph {
 }
 
 impl Model {
+    fn forget_order(&mut self) {
+        self.main_order.take();
+    }
+
+    /// Whether a QuantizeLinear or DequantizeLinear has ever been added.
+    pub fn may_be_quantized(&self) -> bool {
+        self.was_ever_quantized
+    }
+
     /// The version of the standard operator set.
     pub fn opset(&self) -> i64 {
         self.opsets.iter().find(|(domain, _)| domain.is_empty() || domain == "ai.onnx").map_or(0, |opset| opset.1)
@@ -127,6 +140,11 @@ impl Model {
 
     pub fn metadata(&self, key: &str) -> Option<&str> {
         self.metadata.iter().find(|entry| entry.0 == key).map(|entry| entry.1.as_str())
+    }
+
+    /// How many graphs have ever been added.
+    pub(super) fn graph_count(&self) -> usize {
+        self.graphs.len()
     }
 
     /// One more than the largest node id so far.
@@ -155,7 +173,7 @@ impl Model {
     /// `root` and every graph nested in it, each before its children.
     pub fn graphs_under(&self, root: GraphId) -> Vec<GraphId> {
         let (mut graphs, mut next) = (vec![root], 0);
-        while let Some(&graph) = graphs.get(next) {
+        while let Some(&graph) = graphs.get(next).filter(|_| self.graph_count() > 1) {
             graphs.extend(self.nodes_of(graph).flat_map(|node| self[node].subgraphs()));
             next += 1;
         }
@@ -216,6 +234,7 @@ impl Model {
             self[output].source = Source::Node(id);
         }
         self[node.graph].nodes.push(id);
+        self.was_ever_quantized |= matches!(node.op, Op::QuantizeLinear | Op::DequantizeLinear);
         self.nodes.push(node);
         self.removed.push(false);
         id
@@ -249,6 +268,7 @@ impl Model {
     /// Removes a node with its subgraphs, and appends the values that lost a reader to `released`.
     pub fn remove_node(&mut self, id: NodeId, released: &mut Vec<ValueId>) {
         self.removed[id.index()] = true;
+        self.forget_order();
         for (slot, input) in (0..).zip(self[id].inputs.clone()) {
             if let Some(input) = input {
                 self[input].uses.remove(&Use::Node(id, slot));

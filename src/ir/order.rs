@@ -19,6 +19,14 @@ impl Model {
 
     /// The nodes of `graph`, each after those it reads and otherwise in the order of the user's file.
     pub fn try_order(&self, graph: GraphId) -> Result<Vec<NodeId>> {
+        match self.main_order.get() {
+            _ if graph != GraphId::MAIN => self.sorted(graph),
+            Some(order) => Ok(order.clone()),
+            None => self.sorted(graph).inspect(|order| _ = self.main_order.set(order.clone())),
+        }
+    }
+
+    fn sorted(&self, graph: GraphId) -> Result<Vec<NodeId>> {
         let mut roots: Vec<NodeId> = self.nodes_of(graph).collect();
         roots.sort_by_cached_key(|&node| (self[node].origin.position, node));
         let mut order = Vec::with_capacity(roots.len());
@@ -38,7 +46,11 @@ impl Model {
                     (None, _) => {
                         finished.insert(node, false);
                         stack.push((node, true));
-                        let read = self[node].inputs.iter().flatten().copied().chain(self.captures(node));
+                        let read = self[node].inputs.iter().flatten().copied().chain(if self.graph_count() > 1 {
+                            self.captures(node)
+                        } else {
+                            Vec::new()
+                        });
                         let producers = read.rev().filter_map(|value| self[value].producer());
                         stack.extend(producers.filter(|&other| self[other].graph == graph).map(|other| (other, false)));
                     }
@@ -55,6 +67,9 @@ impl Model {
 
     /// Every node under `graph` in order, with the nodes of a subgraph just before its owner.
     pub fn deep_order(&self, graph: GraphId) -> Vec<NodeId> {
+        if self.graph_count() == 1 {
+            return self.order(graph);
+        }
         let mut order = Vec::new();
         for node in self.order(graph) {
             order.extend(self[node].subgraphs().flat_map(|inner| self.deep_order(inner)));

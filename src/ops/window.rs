@@ -78,25 +78,22 @@ impl Window {
     /// `input` holds the spatial sizes, where they should settle `SAME` padding.
     pub(super) fn parse(node: &Node, kernel: &[i64], input: Option<&[Dim]>) -> Option<Self> {
         let rank = kernel.len();
-        let bounded = |values: &[i64], least: i64| {
-            values
-                .iter()
-                .map(|&value| (least..=LARGEST).contains(&value).then_some(value as usize))
-                .collect::<Option<Vec<_>>>()
+        let is_bounded = |values: &[i64], least: i64| values.iter().all(|value| (least..=LARGEST).contains(value));
+        // An entry that is not given has the least value.
+        let list = |name: &str, len: usize, least: i64| {
+            let values = node.ints(name).unwrap_or_default();
+            let entry = move |at: usize| values.get(at).copied().unwrap_or(least) as usize;
+            (values.is_empty() || (values.len() == len && is_bounded(values, least))).then_some(entry)
         };
-        let list = |name: &str, len: usize, default: i64| match node.ints(name) {
-            None | Some([]) => Some(vec![default as usize; len]),
-            Some(values) => bounded(values, default).filter(|values| values.len() == len),
-        };
-        let (kernel, strides, dilations) =
-            (bounded(kernel, 1)?, list("strides", rank, 1)?, list("dilations", rank, 1)?);
-        let pads = list("pads", 2 * rank, 0)?;
+        let (strides, dilations, pads) =
+            (list("strides", rank, 1)?, list("dilations", rank, 1)?, list("pads", 2 * rank, 0)?);
+        is_bounded(kernel, 1).then_some(())?;
         let extent = |axis: usize| Extent {
-            kernel: kernel[axis],
-            stride: strides[axis],
-            dilation: if kernel[axis] == 1 { 1 } else { dilations[axis] },
-            before: pads[axis],
-            after: pads[rank + axis],
+            kernel: kernel[axis] as usize,
+            stride: strides(axis),
+            dilation: if kernel[axis] == 1 { 1 } else { dilations(axis) },
+            before: pads(axis),
+            after: pads(rank + axis),
         };
         let mut window = Self::new((0..rank).map(extent).collect::<Vec<_>>());
         let lower = match node.string("auto_pad").unwrap_or_default() {

@@ -68,12 +68,12 @@ impl<'m> Builder<'m> {
     /// Names a new value, unless it has been given a name with the same ending.
     pub fn name_once(&mut self, id: ValueId, stem: &str, ending: &str) {
         if let Some(value) = self.pending(id).filter(|value| !value.name.ends_with(ending)) {
-            value.name = format!("{stem}{ending}").into();
+            value.name = [stem, ending].concat().into();
         }
     }
 
     fn add_value(&mut self, role: &str, source: Source, facts: Facts) -> ValueId {
-        let mut value = Value::new(format!("{}/{role}", self.anchor.origin.name), source);
+        let mut value = Value::new([&self.anchor.origin.name, "/", role].concat(), source);
         (value.generated, value.facts) = (true, facts);
         self.patch.values.push(value);
         ValueId::new(self.model().value_limit() + self.patch.values.len() - 1)

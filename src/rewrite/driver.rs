@@ -50,6 +50,7 @@ pub fn is_quantized(node: NodeView) -> bool {
     let is_dequantized = |input| model.producer(input).is_some_and(|source| source.op == Op::DequantizeLinear);
     let quantizes = |used| matches!(used, Use::Node(reader, 0) if model[reader].op == Op::QuantizeLinear);
     match node.op {
+        _ if !model.may_be_quantized() => false,
         Op::QuantizeLinear | Op::DequantizeLinear => true,
         Op::Constant => false,
         _ => {

@@ -1,5 +1,6 @@
 //! What is computed twice is computed once, and what nothing reads is not computed.
 
+use std::borrow::Cow;
 use std::collections::hash_map::Entry;
 
 use anyhow::Result;
@@ -24,13 +25,20 @@ enum Key {
     Constant(DType, Vec<usize>, Bytes),
     /// Sizes, however they were computed.
     Sizes(GraphId, Option<DType>, Option<Vec<Dim>>, Vec<Option<Dim>>),
-    Node(GraphId, Op, Vec<Option<ValueId>>, Vec<(String, AttrKey)>),
+    Node(GraphId, Op, Vec<Option<ValueId>>, Vec<(Cow<'static, str>, AttrKey)>),
 }
 
 #[derive(PartialEq, Eq, Hash, PartialOrd, Ord)]
 enum AttrKey {
     Numbers(Vec<i64>),
     Bytes(Bytes),
+}
+
+#[derive(Clone, Copy)]
+enum Readers {
+    None,
+    Waiting(NodeId),
+    Several,
 }
 
 pub fn merge(model: &mut Model, _: &Context) -> Result<usize> {
@@ -42,6 +50,8 @@ pub fn merge(model: &mut Model, _: &Context) -> Result<usize> {
             replaced.push(value);
         }
     };
+    // Most values have one reader, which has no twin. So a value's first reader waits until a second turns up.
+    let mut readers = vec![Readers::None; model.value_limit()];
     for node in model.deep_order(GraphId::MAIN) {
         if is_quantized(model.view(node)) {
             continue;
@@ -53,8 +63,20 @@ pub fn merge(model: &mut Model, _: &Context) -> Result<usize> {
                 unify(model, key, input);
             }
         }
-        if let (Some(key), Some(output)) = (node_key(model, node), model[node].output(0)) {
-            unify(model, key, output);
+        let is_size = model.view(node).result().is_some_and(|result| result.facts.contents.is_some());
+        let waiting = match model[node].input(0).filter(|_| !is_size).map(|input| &mut readers[input.index()]) {
+            Some(readers @ Readers::None) => {
+                *readers = Readers::Waiting(node);
+                continue;
+            }
+            Some(readers) => std::mem::replace(readers, Readers::Several),
+            None => Readers::None,
+        };
+        let first = if let Readers::Waiting(first) = waiting { Some(first) } else { None };
+        for node in first.into_iter().chain([node]) {
+            if let (Some(key), Some(output)) = (node_key(model, node), model[node].output(0)) {
+                unify(model, key, output);
+            }
         }
     }
     let merged = replaced.iter().filter(|&&value| model[value].producer().is_some()).count();
@@ -86,7 +108,7 @@ fn node_key(model: &Model, id: NodeId) -> Option<Key> {
             Attr::String(bytes) => AttrKey::Bytes(bytes.clone()),
             _ => return None,
         };
-        attributes.push((attribute.name.to_string(), value));
+        attributes.push((attribute.name.clone(), value));
     }
     attributes.sort();
     Some(Key::Node(node.graph, node.op.clone(), node.inputs.clone(), attributes))

@@ -136,7 +136,8 @@ fn nested_cost(machine: &Machine, layer: &Layer, shape: ConvShape, steps: &[Step
         )
     } else {
         let (work, size) = nested_cost(machine, layer, reduced, inner);
-        ((0..count).map(|product| transform(scheme.stencils[product].extent)).sum(), (work * count as f64, size))
+        let alike = scheme.stencils.chunk_by(|a, b| a.extent == b.extent);
+        (alike.map(|run| transform(run[0].extent) * run.len() as f64).sum(), (work * count as f64, size))
     };
     let len = ConvShape { size, ..shape }.output_len();
     let (row, views) =
