@@ -5,6 +5,7 @@ mod candidates;
 mod channels;
 mod costs;
 mod explain;
+mod fates;
 mod lower;
 mod phases;
 mod views;
@@ -18,6 +19,7 @@ use crate::report::Reason;
 use crate::rewrite::{Context, Patch};
 use crate::solver::{Choice, Problem};
 use candidates::Form;
+use fates::Fates;
 use lower::Lowering;
 
 /// Blocks every graph of the model. Returns how many nodes changed form.
@@ -54,7 +56,8 @@ fn plan(model: &Model, context: &Context, graph: GraphId) -> Option<Outcome> {
     // Without a convolution, nothing repays the reorders.
     model.nodes_of(graph).find(|&node| is_convolution(model.view(node)))?;
     let nodes: Vec<NodeView> = model.order(graph).into_iter().map(|node| model.view(node)).collect();
-    let forms: Vec<(NodeView, Form)> = nodes.iter().filter_map(|&node| Some((node, Form::of(node).ok()?))).collect();
+    let mut forms: Vec<(NodeView, Form)> =
+        nodes.iter().filter_map(|&node| Some((node, Form::of(node).ok()?))).collect();
 
     let mut problem = Problem::default();
     let mut follows_conv = vec![false; model.value_limit()];
@@ -77,8 +80,9 @@ fn plan(model: &Model, context: &Context, graph: GraphId) -> Option<Outcome> {
     }
     let solution = problem.solve(model, |value| context.machine.time(costs::reorder(&context.machine, &model[value])));
 
-    let mut lowering = Lowering::new(context, nodes[0]);
-    for (node, form) in forms.into_iter().filter(|(node, _)| solution.is_switched(node.id)) {
+    forms.retain(|(node, _)| solution.is_switched(node.id));
+    let mut lowering = Lowering::new(context, nodes[0], Fates::new(&forms));
+    for (node, form) in forms {
         lowering.lower(node, form);
     }
     let (convolutions, plain): (Vec<NodeView>, Vec<NodeView>) =

@@ -61,9 +61,9 @@ impl Layer {
 
 impl<'m> Lowering<'m> {
     pub fn convolution(&mut self, node: NodeView<'m>, conv: &Conv) -> Option<Blocked> {
-        let in_order = lanes_of(0..conv.outputs, self.block);
         if conv.group == 1 {
-            return Some(Blocked::new(vec![Part::new(self.dense_node(node, &in_order)?, in_order)]));
+            let lanes = self.fates.lanes(node.output(0)?, conv.outputs, self.block);
+            return Some(Blocked::new(vec![Part::new(self.dense_node(node, &lanes)?, lanes)]));
         }
         let layer = Layer::of(node)?;
         if conv.is_depthwise() {
@@ -81,7 +81,7 @@ impl<'m> Lowering<'m> {
         .0
         {
             Grouping::Merged(count) if count == conv.group => {
-                let input = self.read(conv.input)?;
+                let (input, in_order) = (self.read(conv.input)?, lanes_of(0..conv.outputs, self.block));
                 parts.push(Part::new(self.dense(&layer.merged(count, count), input, &in_order)?, in_order));
             }
             Grouping::Merged(count) => {

@@ -13,6 +13,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::candidates::{Form, Skip, channels};
 use super::channels::{Blocked, Part, lanes_of};
 use super::explain;
+use super::fates::Fates;
 use crate::ir::{Dim, NodeId, NodeView, Use, ValueId};
 use crate::report::Reason;
 use crate::rewrite::{Builder, Context, Patch};
@@ -26,6 +27,7 @@ pub struct Lowering<'m> {
     context: &'m Context<'m>,
     builder: Builder<'m>,
     block: usize,
+    fates: Fates,
     /// The blocked form of each logical value that has one so far.
     blocked: FxHashMap<ValueId, Blocked>,
     lowered: FxHashSet<NodeId>,
@@ -47,10 +49,10 @@ fn lifted(shape: &[Dim]) -> Vec<Dim> {
 }
 
 impl<'m> Lowering<'m> {
-    pub fn new(context: &'m Context, first: NodeView<'m>) -> Self {
+    pub fn new(context: &'m Context, first: NodeView<'m>, fates: Fates) -> Self {
         let builder = Builder::at(first);
         let (blocked, lowered, read_plain, joins, filters, reasons) = Default::default();
-        Self { context, block: builder.block(), builder, blocked, lowered, read_plain, joins, filters, reasons }
+        Self { context, block: builder.block(), builder, fates, blocked, lowered, read_plain, joins, filters, reasons }
     }
 
     pub fn is_lowered(&self, node: NodeId) -> bool {
