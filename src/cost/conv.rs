@@ -142,11 +142,12 @@ impl Machine {
             + Unit::Accumulate.times(passes as f64 * blocks as f64 * (height * width) as f64 * lanes as f64 / VECTOR)
             + Unit::Row.times(passes as f64 * (sets * rows) as f64);
         let moved = shape.input_len() + shape.pixels() * self.padded(shape.outputs) as f64;
+        // A kernel of several rows jumps between them, and stalls most.
+        let stalls = if shape.extents[0].kernel > 1 { 3.0 } else { 1.0 };
         let work = per_group * (shape.batch as f64 * shape.group as f64)
             + Self::traffic(moved / 2.0) * 0.5
             + Self::rereading(shape.input_len() / shape.group as f64) * ((sets - 1) * shape.group) as f64
-            + Unit::Stall
-                .times((moved - 2.0 * FAR).max(0.0) / VECTOR * if shape.extents[0].kernel > 1 { 2.0 } else { 1.0 })
+            + Unit::Stall.times(stalls * (moved - 2.0 * FAR).max(0.0) / VECTOR)
             + Unit::Weight.times(shape.weights() / VECTOR);
         self.spread(work, shape.batch as f64 * (shape.group * sets * height) as f64)
     }
