@@ -30,3 +30,9 @@ for layout in LAYOUTS:
         file = io.BytesIO()
         np.save(file, np.arange(12).reshape(1, 3, 2, 2).astype(dtype, order=order))
         add("pack", f"{layout}\n{axes}\n".encode() + file.getvalue())
+
+for dtype in ["<f4", "<f2", "<i8", "|u1", "|b1", ">f8"]:
+    for save in (np.save, np.savez, np.savez_compressed):
+        file = io.BytesIO()
+        save(file, np.arange(6).reshape(2, 3).astype(dtype))
+        add("npz", file.getvalue())

@@ -49,7 +49,7 @@ impl Inputs {
 }
 
 fn stored(model: &Subject, path: &Path) -> Result<Tensors> {
-    let tensors = npz::read(path)?;
+    let tensors = npz::read(&files::map(path)?)?;
     if let Some(port) = model.inputs().find(|port| find(&tensors, &port.name).is_none()) {
         bail!("it has no array for the input {}", port.name);
     }

@@ -25,6 +25,12 @@ pub use library::Runtime;
 pub use subject::Subject;
 pub use verify::{Case, Verification, VerifyOptions};
 
+/// Whether `file` is an `.npz` archive that can be read. Only the fuzzer sees this.
+#[cfg(fuzzing)]
+pub fn is_npz(file: &[u8]) -> bool {
+    npz::read(file).is_ok()
+}
+
 /// The inputs or the outputs of one run, by name.
 type Tensors = Vec<(String, crate::tensor::Tensor)>;
 

@@ -1,21 +1,19 @@
 //! Reading inputs from NumPy's `.npz` archives.
 
 use std::io::{Cursor, Read};
-use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use npyz::{Endianness, NpyHeader, Order, TypeChar};
 
 use super::Tensors;
-use crate::files;
 use crate::pack::npy::screen_header;
 use crate::tensor::{DType, Tensor};
 
 /// The most bytes that the arrays of one archive may unpack to.
 const LARGEST: u64 = 1 << 31;
 
-pub fn read(path: &Path) -> Result<Tensors> {
-    let mut archive = zip::ZipArchive::new(Cursor::new(files::map(path)?)).ok().context("it is not an .npz archive")?;
+pub fn read(file: &[u8]) -> Result<Tensors> {
+    let mut archive = zip::ZipArchive::new(Cursor::new(file)).ok().context("it is not an .npz archive")?;
     let (mut tensors, mut budget) = (Tensors::new(), LARGEST);
     for index in 0..archive.len() {
         let entry = archive.by_index(index)?;
