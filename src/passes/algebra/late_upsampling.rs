@@ -57,7 +57,8 @@ pub fn rule(context: &Context, node: NodeView) -> Option<Patch> {
     // DepthToSpace takes the channels in this order from opset 11.
     (node.opset() >= 11 && (node.op == Op::ConvTranspose || first.is_some()) && node.result()?.is_finite())
         .then_some(())?;
-    let last = Tiling::of(node).filter(|last| context.machine.block.is_some_and(|block| last.conv.outputs < block))?;
+    let is_thin = node.result_shape()?.get(1)?.size()? < context.machine.block?;
+    let last = is_thin.then(|| Tiling::of(node))??;
 
     let mut builder = Builder::at(node);
     let (mut input, mut earlier, mut replaced) = (last.conv.input, 1, vec![node]);

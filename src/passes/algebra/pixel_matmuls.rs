@@ -6,15 +6,16 @@ use crate::ops;
 use crate::rewrite::{Builder, Context, Patch};
 use crate::tensor::DType;
 
-/// How many operators may lie between the MatMul and the Transpose.
-const FARTHEST: usize = 12;
+/// How many operators may lie between the MatMul and the Conv before it, or the Transpose after it.
+const FARTHEST: usize = 32;
 
 const TO_CHANNELS_FIRST: [usize; 4] = [0, 3, 1, 2];
 
 pub fn rule(context: &Context, node: NodeView) -> Option<Patch> {
     let [depth, columns] = weight_dims(node)?;
     let fills_blocks = context.machine.block.is_some_and(|block| depth % block == 0 && columns % block == 0);
-    (fills_blocks && node.result()?.is_finite() && leads_to_channels_first(node, FARTHEST)).then_some(())?;
+    (fills_blocks && node.result()?.is_finite() && follows_conv(node) && leads_to_channels_first(node, FARTHEST))
+        .then_some(())?;
     let mut builder = Builder::at(node);
     let input = builder.transpose(node.input(0)?, &TO_CHANNELS_FIRST);
     let weight = builder.constant("weight", node.constant(1)?.transposed(&[1, 0]).reshaped(vec![columns, depth, 1, 1]));
@@ -30,8 +31,18 @@ fn weight_dims(node: NodeView) -> Option<[usize; 2]> {
     matches!(node.shape(0)?, [_, _, _, depth] if depth.size() == Some(dims[0])).then_some(dims)
 }
 
+/// A Conv refuses an empty map, which a MatMul takes. So the map must have been through one already.
+fn follows_conv(node: NodeView) -> bool {
+    let size = node.shape(0).map(|shape| &shape[1..3]);
+    let earlier = std::iter::successors(Some(node), |node| node.source(0).or_else(|| node.source(1)));
+    earlier
+        .take(FARTHEST)
+        .any(|earlier| earlier.op == Op::Conv && earlier.result_shape().and_then(|shape| shape.get(2..)) == size)
+}
+
 fn leads_to_channels_first(node: NodeView, steps: usize) -> bool {
-    let reader = node.result().and_then(|result| result.readers().last()).map(|reader| node.model().view(reader));
+    let reader =
+        node.result().and_then(|result| result.readers().take(4).last()).map(|reader| node.model().view(reader));
     reader.is_some_and(|reader| match ops::permutation(reader) {
         Some(perm) => perm == TO_CHANNELS_FIRST,
         None => {

@@ -9,6 +9,8 @@ use crate::tensor::DType;
 /// Below this many floats, or pixels in a row, the convolution's own overhead wins.
 const SMALLEST: f64 = 16_384.0;
 const SHORTEST_ROW: i64 = 14;
+/// Each takes a weight.
+const MOST_CHANNELS: usize = 1 << 16;
 
 pub fn rule(context: &Context, node: NodeView) -> Option<Patch> {
     let node = node.of(Op::Add).filter(|_| node.shape(0) == node.shape(1) && node.dtype(0) == Some(DType::F32))?;
@@ -20,7 +22,8 @@ pub fn rule(context: &Context, node: NodeView) -> Option<Patch> {
     let pays = node.facts(0)?.guessed_len() >= SMALLEST && width.guess() >= SHORTEST_ROW || !context.options.cost_model;
     // Every lane gets the same weight, so the layout does not matter. But a plain region has fusions of its own.
     let is_blocked = (0..2).any(|index| follows_blocked(node.source(index), 4));
-    (pays && is_blocked && channels > 0 && channels.is_multiple_of(builder.block())).then_some(())?;
+    (pays && is_blocked && (1..=MOST_CHANNELS).contains(&channels) && channels.is_multiple_of(builder.block()))
+        .then_some(())?;
     let relu = node.sole_reader().and_then(|reader| reader.of(Op::Relu));
     let ones = builder.stencil(input, [Extent::POINT; 2], &[1.0])?;
     let result = builder.conv(&Conv { sum: Some(sum), activation: relu.map(|_| Activation::Relu), ..ones });
