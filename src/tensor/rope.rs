@@ -1,7 +1,7 @@
 //! A file whose layout is known before its tensors are computed.
 
 use std::fs::File;
-use std::io::{self, Seek, SeekFrom, Write};
+use std::io::{self, Write};
 use std::sync::{Mutex, PoisonError};
 
 use rayon::prelude::*;
@@ -71,13 +71,8 @@ impl Rope {
         // Only a hint: it saves the file system its bookkeeping for each page.
         #[cfg(target_os = "linux")]
         let _ = rustix::fs::fallocate(&*file, rustix::fs::FallocateFlags::empty(), 0, self.len() as u64);
-        // File systems serialize writes to one file anyway. Other threads compute meanwhile.
-        let file = Mutex::new(file);
-        self.stream(&|offset, piece| {
-            let mut file = file.lock().unwrap_or_else(PoisonError::into_inner);
-            file.seek(SeekFrom::Start(offset as u64))?;
-            file.write_all(piece).map(|()| progress(piece.len()))
-        })
+        // File systems serialize writes to one file. Other threads compute meanwhile.
+        self.stream(&|offset, piece| write_at(file, piece, offset as u64).map(|()| progress(piece.len())))
     }
 
     /// Hands `sink` every piece of the file with its offset, in any order and from several threads.
@@ -105,6 +100,20 @@ impl Rope {
             batches.par_iter().with_max_len(1).try_for_each(|batch| batch.stream(&base, sink))
         })
     }
+}
+
+#[cfg(unix)]
+fn write_at(file: &File, bytes: &[u8], offset: u64) -> io::Result<()> {
+    std::os::unix::fs::FileExt::write_all_at(file, bytes, offset)
+}
+
+/// Elsewhere a write moves the position that all threads share.
+#[cfg(not(unix))]
+fn write_at(mut file: &File, bytes: &[u8], offset: u64) -> io::Result<()> {
+    static POSITION: Mutex<()> = Mutex::new(());
+    let _held = POSITION.lock().unwrap_or_else(PoisonError::into_inner);
+    io::Seek::seek(&mut file, io::SeekFrom::Start(offset))?;
+    file.write_all(bytes)
 }
 
 /// Neighbouring tensors, each with the framing before it.
