@@ -9,6 +9,8 @@ use crate::layout::phases::{Phase, polyphase};
 use crate::ops::{self, Conv, Extent, Window};
 use crate::tensor::{FilterKind, Lanes, Tensor};
 
+const UNSAFE_HOLES: &str = "lanes that it does not read may hold NaN or infinity";
+
 /// A source's identity and shape, and the lanes of its outputs and inputs.
 pub type FilterKey = (usize, Vec<usize>, Lanes, Lanes, FilterKind);
 
@@ -85,7 +87,8 @@ impl<'m> Lowering<'m> {
                 parts.push(Part::new(self.dense(&layer.merged(count, count), input, &in_order)?, in_order));
             }
             Grouping::Merged(count) => {
-                let input = self.conform(conv.input, &lanes_in_groups(conv.inputs, inputs * count, self.block))?;
+                let input =
+                    self.with_finite_holes(conv.input, &lanes_in_groups(conv.inputs, inputs * count, self.block))?;
                 let (layer, columns) = (layer.merged(conv.group, count), lanes_of(0..inputs * count, self.block));
                 let (lanes, group) =
                     (lanes_in_groups(conv.outputs, outputs * count, self.block), conv.group.div_ceil(count));
@@ -114,6 +117,16 @@ impl<'m> Lowering<'m> {
             }
         }
         Some(Blocked::new(parts))
+    }
+
+    /// The finite `value` in `lanes`, with holes that zero weights may meet.
+    fn with_finite_holes(&mut self, value: ValueId, lanes: &Lanes) -> Option<ValueId> {
+        let conformed = self.conform(value, lanes)?;
+        if !lanes.contains(&None) || self.builder.value(conformed).is_finite() {
+            return Some(conformed);
+        }
+        let blocked = Blocked::new(vec![Part::new(conformed, lanes.clone())]);
+        Some(self.round_trip(&blocked, lanes, UNSAFE_HOLES)?.value)
     }
 
     /// `members` hold the first, second and further inputs of the groups that `groups` names. Gives a part for each
@@ -187,8 +200,8 @@ impl<'m> Lowering<'m> {
         let is_safe =
             |part: &Part| !part.has_holes() || part.has_zero_holes || self.builder.value(part.value).is_finite();
         if !input.parts.iter().all(is_safe) {
-            let cause = "lanes that it does not read may hold NaN or infinity";
-            input = Blocked::new(vec![self.round_trip(&input, &lanes_of(0..input.channels, self.block), cause)?]);
+            input =
+                Blocked::new(vec![self.round_trip(&input, &lanes_of(0..input.channels, self.block), UNSAFE_HOLES)?]);
         }
         let shape = ConvShape::sliding(&layer.window, &self.builder.shape(input.parts[0].value)?, 0, lanes.len(), 1)?;
         let machine = &self.context.machine;
