@@ -22,6 +22,7 @@ mod simplify {
     pub mod fold_into_conv;
     pub mod fold_pads;
     pub mod identities;
+    pub mod kept_outputs;
     pub mod push_transposes;
     pub mod reshapes;
     pub mod shuffles;

@@ -115,6 +115,7 @@ mod groups {
     pub const HEADS: &[Pass] = &[
         rule("late-upsampling", algebra::late_upsampling::rule, "Keep the tiles of a ConvTranspose in the channels until a narrow result"),
         rule("thin-outputs", algebra::thin_outputs::rule, "Give each tap of a convolution with few outputs lanes of its own"),
+        rule("kept-outputs", simplify::kept_outputs::rule, "Spell an Add as a Sum where the runtime would fuse an output away"),
     ];
     pub const LAYOUT: &[Pass] = &[
         sweep("layout", layout::block, "Choose the nodes that run blocked, pack their filters and place reorders"),
