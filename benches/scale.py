@@ -21,6 +21,8 @@ import onnx
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 CHANNELS = 16
+# The best counts. A virtual machine is slow to hand out memory that it has not used lately.
+ROUNDS = 4
 HEAP_LIMIT = 512 << 20
 Graph = tuple[list[NodeProto], list[TensorProto], list[str]]
 
@@ -71,7 +73,8 @@ def long_graphs(tool: str, folder: Path) -> None:
         for count in (10_000, 100_000):
             save(build(count), CHANNELS, model)
             commands = [[model, "-o", output], [model, "--explain"], ["dump", model], ["diff", model, output]]
-            times = " | ".join(f"{seconds([tool, *command]):.2f} s" for command in commands)
+            best = (min(seconds([tool, *command]) for _ in range(ROUNDS)) for command in commands)
+            times = " | ".join(f"{elapsed:.2f} s" for elapsed in best)
             print(f"| {build.__name__} | {count:,} | {times} |", flush=True)
 
 
@@ -102,7 +105,7 @@ def large_model(tool: str, folder: Path, gigabytes: float) -> None:
 
     copy = ["cp", "--reflink=never", folder / "large.data", folder / "out"]
     rewrite = [tool, folder / "large.onnx", "--out-dir", folder / "out"]
-    copying, rewriting = map(min, zip(*((timed(copy), timed(rewrite)) for _ in range(2)), strict=True))
+    copying, rewriting = map(min, zip(*((timed(copy), timed(rewrite)) for _ in range(ROUNDS)), strict=True))
     print(f"\n{gigabytes:g} GB with the heap capped at 512 MiB: rewrite {rewriting:.1f} s, cp {copying:.1f} s")
 
 
