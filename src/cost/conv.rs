@@ -197,8 +197,12 @@ impl Machine {
         let is_depthwise = shape.group == shape.inputs && shape.group == shape.outputs;
         match shape.group {
             // Few channels may be read plain, or padded to a block.
-            1 => self.cheaper(self.conv(shape), self.conv(&ConvShape { inputs: self.padded(shape.inputs), ..*shape })),
-            _ if is_aligned || is_depthwise => self.conv(shape),
+            1 if shape.inputs < self.lanes() => {
+                let [plain, padded] =
+                    [shape.inputs, self.lanes()].map(|inputs| self.conv(&ConvShape { inputs, ..*shape }));
+                std::cmp::min_by(plain, padded, |a, b| self.time(*a).total_cmp(&self.time(*b)))
+            }
+            group if group == 1 || is_aligned || is_depthwise => self.conv(shape),
             _ => self.plain_conv(shape),
         }
     }

@@ -17,8 +17,8 @@ pub enum Unit {
     Distant,
     /// The surcharge on reading eight floats again, for a further sweep over a map that fits no core's own cache.
     Reread,
-    /// What a dense kernel waits for eight floats that do not fit the shared cache, as it reads in no order that the CPU
-    /// can foresee.
+    /// What a dense kernel waits for eight floats that do not fit the shared cache, as it reads in no order that the
+    /// CPU can foresee.
     Stall,
     /// Reading eight weights, which no cache keeps from one run to the next.
     Weight,

@@ -73,7 +73,7 @@ pub struct Model {
     removed: Vec<bool>,
     /// The order of the main graph, until a node or graph is edited. Most passes change nothing.
     pub(super) main_order: OnceLock<Vec<NodeId>>,
-    was_ever_quantized: bool,
+    may_be_quantized: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -124,7 +124,7 @@ impl Model {
 
     /// Whether a QuantizeLinear or DequantizeLinear has ever been added.
     pub fn may_be_quantized(&self) -> bool {
-        self.was_ever_quantized
+        self.may_be_quantized
     }
 
     /// The version of the standard operator set.
@@ -142,9 +142,9 @@ impl Model {
         self.metadata.iter().find(|entry| entry.0 == key).map(|entry| entry.1.as_str())
     }
 
-    /// How many graphs have ever been added.
-    pub(super) fn graph_count(&self) -> usize {
-        self.graphs.len()
+    /// The subgraphs of `node`. Most models have none, and are spared the look at its attributes.
+    pub(super) fn subgraphs_of(&self, node: NodeId) -> impl Iterator<Item = GraphId> + '_ {
+        (self.graphs.len() > 1).then(|| self[node].subgraphs()).into_iter().flatten()
     }
 
     /// One more than the largest node id so far.
@@ -173,7 +173,7 @@ impl Model {
     /// `root` and every graph nested in it, each before its children.
     pub fn graphs_under(&self, root: GraphId) -> Vec<GraphId> {
         let (mut graphs, mut next) = (vec![root], 0);
-        while let Some(&graph) = graphs.get(next).filter(|_| self.graph_count() > 1) {
+        while let Some(&graph) = graphs.get(next).filter(|_| self.graphs.len() > 1) {
             graphs.extend(self.nodes_of(graph).flat_map(|node| self[node].subgraphs()));
             next += 1;
         }
@@ -234,7 +234,7 @@ impl Model {
             self[output].source = Source::Node(id);
         }
         self[node.graph].nodes.push(id);
-        self.was_ever_quantized |= matches!(node.op, Op::QuantizeLinear | Op::DequantizeLinear);
+        self.may_be_quantized |= matches!(node.op, Op::QuantizeLinear | Op::DequantizeLinear);
         self.nodes.push(node);
         self.removed.push(false);
         id

@@ -9,7 +9,7 @@ impl Model {
     /// What the subgraphs of `node` read from its own graph.
     fn captures(&self, node: NodeId) -> Vec<ValueId> {
         let mut values = Vec::new();
-        for graph in self[node].subgraphs().flat_map(|root| self.graphs_under(root)) {
+        for graph in self.subgraphs_of(node).flat_map(|root| self.graphs_under(root)) {
             let read = self.nodes_of(graph).flat_map(|inner| self[inner].present_inputs());
             let returned = self[graph].outputs().iter().map(|port| port.value);
             values.extend(read.chain(returned).filter(|&value| self.home(value) == Some(self[node].graph)));
@@ -46,11 +46,7 @@ impl Model {
                     (None, _) => {
                         finished.insert(node, false);
                         stack.push((node, true));
-                        let read = self[node].inputs.iter().flatten().copied().chain(if self.graph_count() > 1 {
-                            self.captures(node)
-                        } else {
-                            Vec::new()
-                        });
+                        let read = self[node].inputs.iter().flatten().copied().chain(self.captures(node));
                         let producers = read.rev().filter_map(|value| self[value].producer());
                         stack.extend(producers.filter(|&other| self[other].graph == graph).map(|other| (other, false)));
                     }
@@ -67,12 +63,9 @@ impl Model {
 
     /// Every node under `graph` in order, with the nodes of a subgraph just before its owner.
     pub fn deep_order(&self, graph: GraphId) -> Vec<NodeId> {
-        if self.graph_count() == 1 {
-            return self.order(graph);
-        }
         let mut order = Vec::new();
         for node in self.order(graph) {
-            order.extend(self[node].subgraphs().flat_map(|inner| self.deep_order(inner)));
+            order.extend(self.subgraphs_of(node).flat_map(|inner| self.deep_order(inner)));
             order.push(node);
         }
         order

@@ -9,7 +9,7 @@ use crate::rewrite::is_quantized;
 use crate::tensor::DType;
 
 /// Wider tensors stay plain. Each blocked one has a table with an entry for every channel.
-const MOST_CHANNELS: usize = 1 << 16;
+pub const MOST_CHANNELS: usize = 1 << 16;
 /// Each part of a Split, and each group of a convolution, may take such a table. This bounds their entries together.
 const MOST_ENTRIES: usize = 1 << 24;
 /// The most phases that a ConvTranspose or a move between depth and space is split into.

@@ -18,7 +18,8 @@ pub struct Fates(FxHashMap<ValueId, Vec<u64>>);
 /// Any other reader may want the channels in order.
 fn is_only_taken_apart(model: &Model, value: ValueId) -> bool {
     const MOST_READERS: usize = 16;
-    let selects = |used: Use| matches!(used, Use::Node(reader, _) if matches!(model[reader].op, Op::Concat | Op::Split | Op::Slice | Op::Gather));
+    let is_select = |op: &Op| matches!(op, Op::Concat | Op::Split | Op::Slice | Op::Gather);
+    let selects = |used: Use| matches!(used, Use::Node(reader, _) if is_select(&model[reader].op));
     model[value].uses().len() <= MOST_READERS && model[value].uses().all(selects)
 }
 
@@ -69,9 +70,10 @@ impl Fates {
     /// Lanes for the `count` channels of `value`, in no more blocks than they need in order. The longest runs of one
     /// fate start blocks, as far as the spare lanes allow.
     pub fn lanes(&self, value: ValueId, count: usize, block: usize) -> Lanes {
+        let Some(fates) = self.0.get(&value) else { return lanes_of(0..count, block) };
         let mut is_apart = vec![false; count];
         let (mut runs, mut end) = (Vec::new(), 0);
-        for run in self.0.get(&value).into_iter().flat_map(|fates| fates.chunk_by(|a, b| a == b)) {
+        for run in fates.chunk_by(|a, b| a == b) {
             runs.push(end..end + run.len());
             end += run.len();
         }

@@ -12,6 +12,7 @@ mod views;
 
 use anyhow::Result;
 
+pub use candidates::MOST_CHANNELS;
 pub use phases::{Phase, polyphase};
 
 use crate::ir::{BLOCKED_DOMAIN, GraphId, Model, NodeView, Op};

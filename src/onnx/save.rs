@@ -99,8 +99,8 @@ impl<'a> Files<'a> {
         let count = |len: usize| progress((done.fetch_add(len, Ordering::Relaxed) + len) as u64);
         let failed = || format!("cannot write {}", files::shown(path));
         let Some((name, data)) = &self.data else {
-            let (staging, mut file) = Staging::file_beside(path).with_context(failed)?;
-            self.main.write(&mut file, &count).with_context(failed)?;
+            let (staging, file) = Staging::file_beside(path).with_context(failed)?;
+            self.main.write(&file, &count).with_context(failed)?;
             drop(file);
             approve(staging.path())?;
             return staging.commit(|staged| files::replace(staged, path)).with_context(failed);
@@ -130,5 +130,5 @@ impl<'a> Files<'a> {
 }
 
 fn write(rope: &Rope, path: &Path, count: &(impl Fn(usize) + Sync)) -> io::Result<()> {
-    rope.write(&mut File::create_new(path)?, count)
+    rope.write(&File::create_new(path)?, count)
 }

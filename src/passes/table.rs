@@ -41,7 +41,7 @@ pub const STANDARD: &[Stage] = &[
     &[DUPLICATES, TRANSPOSES, TIDY, RECOGNISE],
     &[TIDY, FOLD],
     &[CLASSIFIERS, TIDY, FOLD, ALGEBRA],
-    &[DUPLICATES, HEADS],
+    &[DUPLICATES, HEADS, OUTPUTS],
 ];
 
 /// These run for each block size.
@@ -115,6 +115,8 @@ mod groups {
     pub const HEADS: &[Pass] = &[
         rule("late-upsampling", algebra::late_upsampling::rule, "Keep the tiles of a ConvTranspose in the channels until a narrow result"),
         rule("thin-outputs", algebra::thin_outputs::rule, "Give each tap of a convolution with few outputs lanes of its own"),
+    ];
+    pub const OUTPUTS: &[Pass] = &[
         rule("kept-outputs", simplify::kept_outputs::rule, "Spell an Add as a Sum where the runtime would fuse an output away"),
     ];
     pub const LAYOUT: &[Pass] = &[

@@ -65,7 +65,7 @@ impl BlockedFilter {
         }
     }
 
-    /// Lends the source's row, of `row_bytes`, for each of `lanes`. A copy is read from memory faster than rows in turn.
+    /// Lends the source's row for each of `lanes`. A copy is read from memory faster than rows in turn.
     fn with_rows(&self, lanes: &[Option<u32>], row_bytes: usize, work: impl FnOnce(&[u8])) {
         scratch::with(lanes.len() * row_bytes, |rows| {
             let mut rest = &mut *rows;

@@ -67,10 +67,10 @@ impl Rope {
     }
 
     /// Fills a new `file`, and tells `progress` the length of each piece written.
-    pub fn write(&self, file: &mut File, progress: &(impl Fn(usize) + Sync)) -> io::Result<()> {
+    pub fn write(&self, file: &File, progress: &(impl Fn(usize) + Sync)) -> io::Result<()> {
         // Only a hint: it saves the file system its bookkeeping for each page.
         #[cfg(target_os = "linux")]
-        let _ = rustix::fs::fallocate(&*file, rustix::fs::FallocateFlags::empty(), 0, self.len() as u64);
+        let _ = rustix::fs::fallocate(file, rustix::fs::FallocateFlags::empty(), 0, self.len() as u64);
         // File systems serialize writes to one file. Other threads compute meanwhile.
         self.stream(&|offset, piece| write_at(file, piece, offset as u64).map(|()| progress(piece.len())))
     }

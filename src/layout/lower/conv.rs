@@ -119,14 +119,18 @@ impl<'m> Lowering<'m> {
         Some(Blocked::new(parts))
     }
 
+    /// A zero weight does not hide a NaN or an infinity.
+    fn has_finite_holes(&self, part: &Part) -> bool {
+        !part.has_holes() || part.has_zero_holes || self.builder.value(part.value).is_finite()
+    }
+
     /// The finite `value` in `lanes`, with holes that zero weights may meet.
     fn with_finite_holes(&mut self, value: ValueId, lanes: &Lanes) -> Option<ValueId> {
-        let conformed = self.conform(value, lanes)?;
-        if !lanes.contains(&None) || self.builder.value(conformed).is_finite() {
-            return Some(conformed);
+        let part = Part::new(self.conform(value, lanes)?, lanes.clone());
+        if self.has_finite_holes(&part) {
+            return Some(part.value);
         }
-        let blocked = Blocked::new(vec![Part::new(conformed, lanes.clone())]);
-        Some(self.round_trip(&blocked, lanes, UNSAFE_HOLES)?.value)
+        Some(self.round_trip(&Blocked::new(vec![part]), lanes, UNSAFE_HOLES)?.value)
     }
 
     /// `members` hold the first, second and further inputs of the groups that `groups` names. Gives a part for each
@@ -196,10 +200,7 @@ impl<'m> Lowering<'m> {
     /// One convolution for each part of `input`, chained through Sum, or one for all if joining them is cheaper.
     fn dense(&mut self, layer: &Layer, input: Blocked, lanes: &Lanes) -> Option<ValueId> {
         let mut input = self.reusing_joins(input);
-        // A zero weight does not hide a NaN or an infinity.
-        let is_safe =
-            |part: &Part| !part.has_holes() || part.has_zero_holes || self.builder.value(part.value).is_finite();
-        if !input.parts.iter().all(is_safe) {
+        if !input.parts.iter().all(|part| self.has_finite_holes(part)) {
             input =
                 Blocked::new(vec![self.round_trip(&input, &lanes_of(0..input.channels, self.block), UNSAFE_HOLES)?]);
         }
@@ -216,12 +217,11 @@ impl<'m> Lowering<'m> {
             [reading(part.lanes.len()), trimming(part) + reading(part.live(self.block).len())]
                 .map(|work| machine.time(work))
         };
-        let trims: Vec<bool> = input.parts.iter().map(options).map(|[whole, trimmed]| trimmed < whole).collect();
+        let options: Vec<[f64; 2]> = input.parts.iter().map(options).collect();
         // Each link of a chain reads its partial sums back from farther away than a kernel's own pass does.
         let links =
             Unit::Stream.times((input.parts.len() - 1) as f64 * shape.output_len() / 8.0 / machine.cores as f64);
-        let chained = input.parts.iter().map(options).map(|[whole, trimmed]| whole.min(trimmed)).sum::<f64>()
-            + machine.time(links);
+        let chained = options.iter().map(|[whole, trimmed]| whole.min(*trimmed)).sum::<f64>() + machine.time(links);
         let live: usize = input.parts.iter().map(|part| part.live(self.block).len()).sum();
         let joined = input.parts.iter().map(trimming).sum::<Work>()
             + machine.join(input_len(live), input.parts.len(), f64::INFINITY)
@@ -235,8 +235,8 @@ impl<'m> Lowering<'m> {
             _ => input
                 .parts
                 .iter()
-                .zip(trims)
-                .map(|(part, trim)| if trim { self.trim(part) } else { Some(part.clone()) })
+                .zip(options)
+                .map(|(part, [whole, trimmed])| if trimmed < whole { self.trim(part) } else { Some(part.clone()) })
                 .collect::<Option<_>>()?,
         };
         let mut sum = None;

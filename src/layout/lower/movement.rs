@@ -41,7 +41,7 @@ impl<'m> Lowering<'m> {
     }
 
     pub fn select(&mut self, node: NodeView<'m>, picks: &[Vec<usize>]) -> Option<Vec<Blocked>> {
-        // A convolution can give each part of a Split apart, at no loss while its kernel's sets of four blocks stay full.
+        // A convolution can give each part of a Split apart, at no loss while its sets of four blocks stay full.
         let fills_sets =
             picks.iter().all(|picks| picks.len().is_multiple_of(4 * self.block)) || !self.context.options.cost_model;
         if node.op == Op::Split && fills_sets && self.can_redo(node.input(0)?) {

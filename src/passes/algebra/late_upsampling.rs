@@ -1,5 +1,5 @@
-//! A ConvTranspose whose windows tile its output is a pointwise convolution and a DepthToSpace. Where such layers end in
-//! a few channels, as the heads of text detectors do, the pixels of each tile stay in the channels until the very end.
+//! A ConvTranspose whose windows tile its output is a pointwise convolution and a DepthToSpace. Where such layers end
+//! in a few channels, as the heads of text detectors do, the pixels of each tile stay in the channels until the end.
 //! They then fill the lanes of a block, and only the narrow result is rearranged.
 
 use crate::ir::{Attribute, NodeView, Op, ValueId};

@@ -1,4 +1,5 @@
-//! The sum or difference of two linear branches of one input is one convolution, if the taps of one lie among the other's.
+//! The sum or difference of two linear branches of one input is one convolution, if the taps of one lie among the
+//! other's.
 
 use crate::ir::{NodeView, Op};
 use crate::ops::{Affine, Conv, Extent, Window};

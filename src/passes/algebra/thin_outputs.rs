@@ -5,7 +5,7 @@
 use crate::ir::{NodeView, Op};
 use crate::ops::{Conv, Extent, Window};
 use crate::rewrite::{Builder, Context, Patch};
-use crate::tensor::Tensor;
+use crate::tensor::{DType, Tensor};
 
 /// With more lanes than this, the passes over them cost more than the arithmetic saved.
 const MOST_LANES: usize = 128;
@@ -20,8 +20,8 @@ pub fn rule(context: &Context, node: NodeView) -> Option<Patch> {
     let point = Window::new(vec![Extent::POINT; conv.window.extents.len()]);
     let dims = |outputs: usize, depth: usize, window: &Window| [vec![outputs, depth], window.kernel()].concat();
     let ones_at = |dims: Vec<usize>, is_one: &dyn Fn(usize) -> bool| {
-        let values: Vec<f32> = (0..dims.iter().product()).map(|at| f32::from(is_one(at))).collect();
-        Tensor::from_f32(dims, &values)
+        let len = dims.iter().product();
+        Tensor::from_floats(DType::F32, dims, (0..len).map(|at| f64::from(is_one(at))))
     };
 
     let mut builder = Builder::at(node);

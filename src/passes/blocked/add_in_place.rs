@@ -2,6 +2,7 @@
 //! adds into its Sum in place, on whole blocks, and applies a Relu at no cost.
 
 use crate::ir::{NodeView, Op};
+use crate::layout::MOST_CHANNELS;
 use crate::ops::{Activation, Conv, Extent};
 use crate::rewrite::{Builder, Context, Patch};
 use crate::tensor::DType;
@@ -9,8 +10,6 @@ use crate::tensor::DType;
 /// Below this many floats, or pixels in a row, the convolution's own overhead wins.
 const SMALLEST: f64 = 16_384.0;
 const SHORTEST_ROW: i64 = 14;
-/// Each takes a weight.
-const MOST_CHANNELS: usize = 1 << 16;
 
 pub fn rule(context: &Context, node: NodeView) -> Option<Patch> {
     let node = node.of(Op::Add).filter(|_| node.shape(0) == node.shape(1) && node.dtype(0) == Some(DType::F32))?;

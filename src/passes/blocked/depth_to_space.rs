@@ -19,11 +19,11 @@ pub fn rule(context: &Context, node: NodeView) -> Option<Patch> {
     let (size, rows) = (Dim::from(size), height * inner as i64);
 
     let mut builder = Builder::at(node);
-    let split = [batch.clone(), outer.into(), size.clone(), size.clone(), rows, width.clone()];
+    let split = [batch.clone(), outer.into(), size.clone(), size.clone(), rows.clone(), width.clone()];
     let split = builder.reshape(input, &split, &[])?;
     let columns = builder.transpose(split, &[0, 1, 2, 4, 5, 3]);
     // Without a view between them, the runtime would merge the two into one slow Transpose.
-    let wide = [batch.clone(), outer.into(), size, height * inner as i64, result[3].clone()];
+    let wide = [batch.clone(), outer.into(), size, rows, result[3].clone()];
     let wide = builder.reshape(columns, &wide, &[input])?;
     let rows = builder.transpose(wide, &[0, 1, 3, 2, 4]);
     let moved = builder.reshape(rows, result, &[input])?;

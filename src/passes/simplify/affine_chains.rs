@@ -19,10 +19,7 @@ fn downward(node: NodeView) -> Option<Patch> {
         Affine::parse(source).filter(|affine| is_rising(affine) && affine.is_scaled() && !affine.is_shifted())?;
     let reader =
         node.sole_reader().filter(|&reader| Conv::with_constants(reader).is_some() && !is_quantized(reader))?;
-    let goes_up = node
-        .model()
-        .producer(affine.input)
-        .is_some_and(|earlier| Conv::with_constants(earlier).is_some() || leads_to_conv(earlier, &affine, FARTHEST));
+    let goes_up = node.model().producer(affine.input).is_some_and(|earlier| absorbs(earlier, &affine, FARTHEST));
     (!goes_up && reader.input(0) == node.output(0)).then_some(())?;
     let mut builder = Builder::at(node);
     let rectified = builder.copy(&[affine.input]);
@@ -106,8 +103,10 @@ fn leads_to_conv(node: NodeView, affine: &Affine, steps: usize) -> bool {
             None => node.op == Op::GlobalAveragePool,
         },
     };
-    let absorbs = |source: NodeView| {
-        Conv::with_constants(source).is_some() || (steps > 1 && leads_to_conv(source, affine, steps - 1))
-    };
-    commutes && node.private_source(0).is_some_and(absorbs)
+    commutes && node.private_source(0).is_some_and(|source| absorbs(source, affine, steps - 1))
+}
+
+/// Whether `node` is a convolution, or `affine` reaches one through it.
+fn absorbs(node: NodeView, affine: &Affine, steps: usize) -> bool {
+    Conv::with_constants(node).is_some() || (steps > 0 && leads_to_conv(node, affine, steps))
 }

@@ -34,13 +34,6 @@ enum AttrKey {
     Bytes(Bytes),
 }
 
-#[derive(Clone, Copy)]
-enum Readers {
-    None,
-    Waiting(NodeId),
-    Several,
-}
-
 pub fn merge(model: &mut Model, _: &Context) -> Result<usize> {
     let (mut first, mut seen, mut replaced) = (FxHashMap::default(), vec![false; model.value_limit()], Vec::new());
     let mut unify = |model: &mut Model, key: Key, value: ValueId| match first.entry(key) {
@@ -51,7 +44,7 @@ pub fn merge(model: &mut Model, _: &Context) -> Result<usize> {
         }
     };
     // Most values have one reader, which has no twin. So a value's first reader waits until a second turns up.
-    let mut readers = vec![Readers::None; model.value_limit()];
+    let mut waiting: Vec<Option<Option<NodeId>>> = vec![None; model.value_limit()];
     for node in model.deep_order(GraphId::MAIN) {
         if is_quantized(model.view(node)) {
             continue;
@@ -64,15 +57,14 @@ pub fn merge(model: &mut Model, _: &Context) -> Result<usize> {
             }
         }
         let is_size = model.view(node).result().is_some_and(|result| result.facts.contents.is_some());
-        let waiting = match model[node].input(0).filter(|_| !is_size).map(|input| &mut readers[input.index()]) {
-            Some(readers @ Readers::None) => {
-                *readers = Readers::Waiting(node);
+        let first = match model[node].input(0).filter(|_| !is_size).map(|input| &mut waiting[input.index()]) {
+            Some(unread @ None) => {
+                *unread = Some(Some(node));
                 continue;
             }
-            Some(readers) => std::mem::replace(readers, Readers::Several),
-            None => Readers::None,
+            Some(Some(first)) => first.take(),
+            None => None,
         };
-        let first = if let Readers::Waiting(first) = waiting { Some(first) } else { None };
         for node in first.into_iter().chain([node]) {
             if let (Some(key), Some(output)) = (node_key(model, node), model[node].output(0)) {
                 unify(model, key, output);
