@@ -1,26 +1,44 @@
 //! The library's front door: load, optimize, save.
 
+use std::fmt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use crate::onnx::{self, ExternalData, Files};
+use crate::onnx::{Encoded, ExternalData, Files};
+use crate::tensor::Tensor;
 use crate::text::{self, DumpOptions};
 use crate::{Options, Report, Target, files, ir, ops, passes};
 
 /// An ONNX model. Its weights stay in the mapped file, so loading and cloning are cheap.
-#[derive(Clone, Debug)]
-pub struct Model(pub(crate) ir::Model);
+#[derive(Clone)]
+pub struct Model(pub(crate) ir::Model, Option<Encoded>);
+
+impl fmt::Debug for Model {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
 
 /// Reads the model at `path`, with any external data. The files must not change while the model is in use.
 pub fn load(path: impl AsRef<Path>) -> Result<Model> {
     let path = path.as_ref();
-    onnx::load(path).map(Model::new).with_context(|| files::shown(path))
+    Encoded::open(path).and_then(Model::decode).with_context(|| files::shown(path))
 }
 
 /// Rewrites `model`. The same model and options give the same result on every host, given a target other than
 /// [`Target::Native`].
 pub fn optimize(model: &mut Model, options: &Options) -> Result<Report> {
+    // Weights are almost always finite, so the passes take that for granted while other cores check.
+    let (weights, mut are_finite) = (std::mem::take(&mut model.0.unchecked), true);
+    let report = rayon::in_place_scope(|scope| {
+        scope.spawn(|_| are_finite = Tensor::confirm_finite(&weights));
+        passes::optimize(&mut model.0, options)
+    });
+    let Some(mut encoded) = model.1.take().filter(|_| !are_finite) else { return report };
+    let mut original = encoded.decode()?;
+    Tensor::confirm_finite(&std::mem::take(&mut original.unchecked));
+    model.0 = inferred(original);
     passes::optimize(&mut model.0, options)
 }
 
@@ -30,22 +48,26 @@ pub fn save(model: &Model, path: impl AsRef<Path>) -> Result<()> {
     model.save_with(path, ExternalData::Auto)
 }
 
+fn inferred(mut model: ir::Model) -> ir::Model {
+    model.block = Target::recorded(&model).and_then(Target::block);
+    ops::infer_model(&mut model);
+    model
+}
+
 impl Model {
-    fn new(mut model: ir::Model) -> Self {
-        model.block = Target::recorded(&model).and_then(Target::block);
-        ops::infer_model(&mut model);
-        Self(model)
+    fn decode(mut encoded: Encoded) -> Result<Self> {
+        Ok(Self(inferred(encoded.decode()?), Some(encoded)))
     }
 
     /// Reads a model from memory. It cannot have external data.
     pub fn from_bytes(bytes: impl AsRef<[u8]> + Send + 'static) -> Result<Self> {
-        onnx::decode(&bytes::Bytes::from_owner(bytes)).map(Self::new)
+        Self::decode(Encoded::new(bytes::Bytes::from_owner(bytes)))
     }
 
     /// Reads the text form that [`dump`](Self::dump) prints. Weights that it does not spell out are seeded at random,
     /// so this is for tests and experiments.
     pub fn from_text(text: &str) -> Result<Self> {
-        text::parse(text).map(Self::new)
+        Ok(Self(inferred(text::parse(text)?), None))
     }
 
     /// The model as one ONNX file, which must fit in 2 GiB.

@@ -14,6 +14,7 @@ pub fn prices() -> Vec<(String, f64)> {
 }
 
 /// How much of each unit one run of `model` takes on `cores`.
-pub fn work(Model(model): &Model, cores: usize) -> Vec<f64> {
+pub fn work(model: &Model, cores: usize) -> Vec<f64> {
+    let model = &model.0;
     machine(cores).graph(model).0.to_vec()
 }

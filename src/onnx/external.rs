@@ -9,7 +9,7 @@ use bytes::Bytes;
 use super::proto::StringStringEntryProto;
 use crate::files;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct SideFiles {
     /// The folder of the path as given, then that of the real file. A model from memory has neither.
     folders: Vec<PathBuf>,
@@ -26,8 +26,8 @@ impl SideFiles {
         self.opened.values().map(|(_, bytes)| bytes.len()).sum()
     }
 
-    pub fn paths(self) -> Vec<PathBuf> {
-        self.opened.into_values().map(|(path, _)| path).collect()
+    pub fn paths(&self) -> Vec<PathBuf> {
+        self.opened.values().map(|(path, _)| path.clone()).collect()
     }
 
     /// The data that `entries` describe. `expected` is its length where the tensor's type tells.

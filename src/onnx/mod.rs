@@ -13,7 +13,7 @@ mod proto {
     include!(concat!(env!("OUT_DIR"), "/onnx.rs"));
 }
 
-pub use read::{decode, load};
+pub use read::Encoded;
 pub use save::{ExternalData, Files};
 
 /// The deepest nesting of subgraphs. Protobuf's own parsers stop at about half of this.

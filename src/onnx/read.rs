@@ -23,16 +23,29 @@ const NODE_EXTRA: Known = Known("NodeProto", &[6, 9, 10]);
 /// A doc string, and values that are types or several sparse tensors.
 const ATTRIBUTE_EXTRA: Known = Known("AttributeProto", &[13, 14, 15, 23]);
 
-pub fn load(path: &Path) -> Result<Model> {
-    read(&files::map(path)?, SideFiles::beside(path))
+/// The bytes of a model and of its data files. Decoding them again gives the same model.
+#[derive(Clone)]
+pub struct Encoded {
+    bytes: Bytes,
+    side_files: SideFiles,
 }
 
-/// A model from memory, which can have no external data.
-pub fn decode(bytes: &Bytes) -> Result<Model> {
-    read(bytes, SideFiles::default())
+impl Encoded {
+    pub fn open(path: &Path) -> Result<Self> {
+        Ok(Self { bytes: files::map(path)?, side_files: SideFiles::beside(path) })
+    }
+
+    /// A model from memory, which can have no external data.
+    pub fn new(bytes: Bytes) -> Self {
+        Self { bytes, side_files: SideFiles::default() }
+    }
+
+    pub fn decode(&mut self) -> Result<Model> {
+        read(&self.bytes, &mut self.side_files)
+    }
 }
 
-fn read(bytes: &Bytes, side_files: SideFiles) -> Result<Model> {
+fn read(bytes: &Bytes, side_files: &mut SideFiles) -> Result<Model> {
     let parsed = split::<proto::ModelProto>(bytes).and_then(|(mut proto, extra)| {
         let graph = proto.graph.take().context("it holds no graph")?;
         Ok((proto, graph, extra))
@@ -68,15 +81,15 @@ fn opsets(imports: &[proto::OperatorSetIdProto]) -> Vec<(String, i64)> {
     imports.iter().map(|import| (import.domain().to_owned(), import.version())).collect()
 }
 
-struct Reader {
+struct Reader<'a> {
     model: Model,
-    side_files: SideFiles,
+    side_files: &'a mut SideFiles,
     /// The names that each open graph defines, outermost first.
     scopes: Vec<FxHashMap<Arc<str>, ValueId>>,
     position: u32,
 }
 
-impl Reader {
+impl Reader<'_> {
     fn local(&self, name: &str) -> Option<ValueId> {
         self.scopes.last()?.get(name).copied()
     }
@@ -96,7 +109,7 @@ impl Reader {
     }
 
     fn tensor(&mut self, bytes: &Bytes) -> Result<(String, Tensor)> {
-        let (name, tensor) = read_tensor::tensor(bytes, &mut self.side_files)?;
+        let (name, tensor) = read_tensor::tensor(bytes, self.side_files)?;
         self.model.unchecked.extend(tensor.presume_finite().then(|| tensor.clone()));
         Ok((name, tensor))
     }
@@ -134,7 +147,7 @@ impl Reader {
             }
         }
         for bytes in &proto.sparse_initializer {
-            let (name, sparse) = read_tensor::sparse(bytes, &mut self.side_files)?;
+            let (name, sparse) = read_tensor::sparse(bytes, self.side_files)?;
             let source = Source::Sparse(graph, Box::new(sparse));
             match self.local(&name).filter(|&input| matches!(self.model[input].source, Source::Input(_))) {
                 Some(input) => self.model[input].source = source,
@@ -235,7 +248,7 @@ impl Reader {
             }
             Ok(AttributeType::SparseTensor) => {
                 let bytes = proto.sparse_tensor.with_context(missing)?;
-                Attr::Sparse(Box::new(read_tensor::sparse(&bytes, &mut self.side_files)?.1))
+                Attr::Sparse(Box::new(read_tensor::sparse(&bytes, self.side_files)?.1))
             }
             Err(_) => Attr::Opaque(number),
         };

@@ -3,10 +3,8 @@
 use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ops::ControlFlow::{self, Break, Continue};
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context as _, Result, bail, ensure};
-use rayon::prelude::*;
 
 use super::finish::never_behind::{self, Fallback};
 use super::finish::weights::{self, Storage};
@@ -15,33 +13,14 @@ use super::prepare::{expand_blocked, interface};
 use super::simplify::{branches, duplicates, fold_constants};
 use super::table::{self, Action, Stage};
 use crate::ir::{GraphId, Model, NodeId, Op, Source};
-use crate::ops::{self, OPSETS};
+use crate::ops::OPSETS;
 use crate::options::{Options, Target, Weights};
 use crate::report::{Journal, ReasonKind, Report};
 use crate::rewrite::{self, Context};
 use crate::target::{Machine, TARGET_KEY};
 
-/// Weights are almost always finite, so the passes take that for granted while other cores check. If one is not, the
-/// work is done again.
 pub fn optimize(model: &mut Model, options: &Options) -> Result<Report> {
     check(options)?;
-    let (weights, are_finite) = (model.unchecked.clone(), AtomicBool::new(true));
-    let (original, report) = rayon::in_place_scope(|scope| {
-        scope.spawn(|_| {
-            weights
-                .par_iter()
-                .filter(|weight| !weight.confirm_finite())
-                .for_each(|_| are_finite.store(false, Ordering::Relaxed))
-        });
-        ((!weights.is_empty()).then(|| model.clone()), optimize_once(model, options))
-    });
-    let Some(original) = original.filter(|_| !are_finite.into_inner()) else { return report };
-    *model = original;
-    ops::infer_model(model);
-    optimize_once(model, options)
-}
-
-fn optimize_once(model: &mut Model, options: &Options) -> Result<Report> {
     let (target, journal, operators_before) = (options.target.resolved(), Journal::default(), operators(model));
     match reason_to_leave(model, options, target)? {
         Some(note) => journal.record(|entries| entries.notes.push(note)),

@@ -59,14 +59,20 @@ impl BlockedFilter {
         }
         let blocks = self.outputs.chunks(self.block).skip(start / self.grain());
         for (lanes, out) in blocks.zip(out.chunks_mut(self.grain())) {
+            let place = |column: usize| places[column].map(|place| place as usize);
             self.with_rows(lanes, 4 * places.len(), |rows| {
-                transpose(rows, places.len(), used.clone(), out, |column| places[column].map(|place| place as usize));
+                transpose(rows.len(), |row| rows[row], used.clone(), out, place)
             });
         }
     }
 
-    /// Lends the source's row for each of `lanes`. A copy is read from memory faster than rows in turn.
-    fn with_rows(&self, lanes: &[Option<u32>], row_bytes: usize, work: impl FnOnce(&[u8])) {
+    /// Lends the source's row for each of `lanes`.
+    fn with_rows(&self, lanes: &[Option<u32>], row_bytes: usize, work: impl FnOnce(&[&[u8]])) {
+        if let Some(stored) = self.source.stored().filter(|_| !lanes.contains(&None)) {
+            return work(
+                &lanes.iter().flatten().map(|&output| &stored[output as usize * row_bytes..]).collect::<Vec<_>>(),
+            );
+        }
         scratch::with(lanes.len() * row_bytes, |rows| {
             let mut rest = &mut *rows;
             for run in lanes.chunk_by(|a, b| a.map(|channel| channel + 1) == *b) {
@@ -77,7 +83,7 @@ impl BlockedFilter {
                     None => own.fill(0),
                 }
             }
-            work(rows);
+            work(&rows.chunks(row_bytes).collect::<Vec<_>>());
         });
     }
 }
@@ -117,7 +123,7 @@ impl MixedFilter {
 
 /// For each kernel in turn, writes one tap for each of `rows`: a sum of the taps at some offsets, times factors. No
 /// instruction set fuses or reorders these operations, so all give the same bits.
-#[multiversion(targets("x86_64+avx2"))]
+#[multiversion(targets("x86_64+avx512f", "x86_64+avx2"))]
 fn combine<const LANES: usize>(
     kernels: &[f32],
     kernel_len: usize,

@@ -33,7 +33,7 @@ compile_error!("tensors are viewed in place, which needs a little-endian host");
 /// Tensors up to this many elements are small enough to inspect element by element at no real cost.
 pub const SMALL: usize = 4096;
 /// Recipes are evaluated in pieces of about this many elements, which stay in the cache until they are written.
-const PIECE: usize = 1 << 18;
+const PIECE: usize = 1 << 16;
 
 /// An immutable tensor. Clones and reshapes share the data.
 #[derive(Clone)]
@@ -127,6 +127,10 @@ impl Tensor {
         if let Storage::Strings(strings) = &self.data.storage { Some(strings) } else { None }
     }
 
+    fn stored(&self) -> Option<&[u8]> {
+        if let Storage::Bytes(bytes) = &self.data.storage { Some(bytes) } else { None }
+    }
+
     pub fn recipe(&self) -> Option<&Recipe> {
         if let Storage::Recipe(recipe, _) = &self.data.storage { Some(recipe) } else { None }
     }
@@ -177,12 +181,19 @@ impl Tensor {
         self.recipe().map_or(PIECE * 4, |recipe| PIECE.next_multiple_of(recipe.grain()))
     }
 
+    /// The bytes of each piece.
+    fn pieces(&self) -> impl Iterator<Item = Range<usize>> {
+        let (step, total) = (self.piece_len() * self.item_size(), self.byte_len());
+        (0..total).step_by(step).map(move |start| start..total.min(start + step))
+    }
+
     /// Hands `sink` the data piece by piece, in parallel, with each piece's offset in bytes. `base` holds the bytes
     /// of [`base`](Self::base).
     pub fn stream<E: Send>(&self, base: &[u8], sink: impl Fn(usize, &[u8]) -> Result<(), E> + Sync) -> Result<(), E> {
-        let (step, total) = (self.piece_len() * self.item_size(), self.byte_len());
-        let pieces = (0..total.div_ceil(step)).into_par_iter().map(|index| index * step..total.min((index + 1) * step));
-        pieces.try_for_each(|range| self.with_piece(base, range.clone(), |piece| sink(range.start, piece)))
+        let pieces: Vec<Range<usize>> = self.pieces().collect();
+        pieces
+            .into_par_iter()
+            .try_for_each(|range| self.with_piece(base, range.clone(), |piece| sink(range.start, piece)))
     }
 
     /// Lends the bytes in `range`, which must respect the grain of a recipe.
@@ -232,10 +243,10 @@ impl Tensor {
         is_large
     }
 
-    pub fn confirm_finite(&self) -> bool {
-        let is_finite = self.proven_range().is_some();
-        self.data.is_presumed_finite.store(is_finite, Ordering::Relaxed);
-        is_finite
+    /// Looks at each of `tensors`, and returns whether all are finite.
+    pub fn confirm_finite(tensors: &[Self]) -> bool {
+        let others = tensors.par_iter().filter(|tensor| tensor.proven_range().is_none());
+        others.map(|tensor| tensor.data.is_presumed_finite.store(false, Ordering::Relaxed)).count() == 0
     }
 
     fn proven_range(&self) -> Option<Interval> {

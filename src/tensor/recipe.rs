@@ -97,7 +97,8 @@ impl Recipe {
             Self::Turned(source) => {
                 let (out, rows): (&mut [f32], _) = (bytemuck::cast_slice_mut(out), source.dims[0]);
                 let columns = start / rows..(start + out.len()) / rows;
-                transpose(&source.bytes(), source.dims[1], columns, out, |column| Some(column - start / rows));
+                let (bytes, row_bytes) = (source.bytes(), 4 * source.dims[1]);
+                transpose(rows, |row| &bytes[row * row_bytes..], columns, out, |column| Some(column - start / rows));
             }
             Self::Moved { source, packer, .. } => packer.fill_bytes(source.item_size(), &source.bytes(), start, out),
             Self::Rows { row, .. } => {

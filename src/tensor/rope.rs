@@ -1,16 +1,20 @@
 //! A file whose layout is known before its tensors are computed.
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, Read};
+use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
 
+use bytes::Bytes;
 use rayon::prelude::*;
-use rustc_hash::FxHashMap;
 
 use super::{Tensor, scratch};
 
-/// File systems take writes of this size much faster than small ones.
-const BATCH: usize = 1 << 20;
+/// The page cache takes a write fastest if it is this long and starts at a multiple of that.
+const CHUNK: usize = 1 << 18;
+/// Short spans keep all threads busy to the end, and long ones have fewer partial chunks.
+const SPANS_PER_THREAD: usize = 8;
+const LONGEST_SPAN: usize = 8 << 20;
 
 /// Bytes, with gaps that tensors will fill.
 #[derive(Clone, Debug, Default)]
@@ -38,7 +42,7 @@ impl Rope {
 
     pub fn push_tensor(&mut self, tensor: &Tensor) {
         const SMALLEST_PAYLOAD: usize = 1024;
-        if tensor.byte_len() < SMALLEST_PAYLOAD && tensor.recipe().is_none() {
+        if tensor.byte_len() < SMALLEST_PAYLOAD {
             self.push(&tensor.bytes());
         } else {
             self.payloads.push((self.framing.len(), tensor.clone()));
@@ -77,28 +81,33 @@ impl Rope {
 
     /// Hands `sink` every piece of the file with its offset, in any order and from several threads.
     pub fn stream(&self, sink: &(impl Fn(usize, &[u8]) -> io::Result<()> + Sync)) -> io::Result<()> {
-        // Tensors with the same base are kept together, so that it is evaluated once and then dropped.
-        let mut groups: Vec<Vec<Batch>> = Vec::new();
-        let mut by_base = FxHashMap::default();
-        let (mut framed, mut offset) = (0, 0);
+        let tail = &self.framing[self.payloads.last().map_or(0, |last| last.0)..];
+        sink(self.len() - tail.len(), tail)?;
+        let spans = self.spans();
+        spans.par_iter().with_max_len(1).try_for_each(|span| scratch::with(CHUNK, |chunk| span.stream(chunk, sink)))
+    }
+
+    /// Everything up to the end of the last tensor.
+    fn spans(&self) -> Vec<Span<'_>> {
+        let long_enough = (self.len() / rayon::current_num_threads() / SPANS_PER_THREAD).clamp(CHUNK, LONGEST_SPAN);
+        let (mut spans, mut span) = (Vec::new(), Span::default());
+        let (mut framed, mut last_base) = (0, None);
         for (at, tensor) in &self.payloads {
-            let index = *by_base.entry(tensor.base().map(Tensor::identity)).or_insert(groups.len());
-            groups.resize_with(groups.len().max(index + 1), Vec::new);
-            let (item, len) = ((&self.framing[framed..*at], tensor), at - framed + tensor.byte_len());
-            match groups[index].last_mut() {
-                Some(batch) if batch.offset + batch.len == offset && batch.len + len <= BATCH => {
-                    batch.items.push(item);
-                    batch.len += len;
+            let base = tensor.base().map(Tensor::identity);
+            for range in tensor.pieces() {
+                // Each span evaluates the bases that it needs, so tensors that share one stay together.
+                let shares_base = last_base.is_some() && (base == last_base || tensor.byte_len() < CHUNK);
+                if span.range.len() >= long_enough && !shares_base {
+                    let next = Span { range: span.range.end..span.range.end, pieces: Vec::new() };
+                    spans.push(std::mem::replace(&mut span, next));
                 }
-                _ => groups[index].push(Batch { offset, len, items: vec![item] }),
+                span.range.end += at - framed + range.len();
+                span.pieces.push(Piece { framing: &self.framing[framed..*at], tensor, range });
+                (framed, last_base) = (*at, base.or(last_base.filter(|_| shares_base)));
             }
-            (framed, offset) = (*at, offset + len);
         }
-        sink(offset, &self.framing[framed..])?;
-        groups.par_iter().with_max_len(1).try_for_each(|batches| {
-            let base = batches[0].items[0].1.base().map(Tensor::bytes).unwrap_or_default();
-            batches.par_iter().with_max_len(1).try_for_each(|batch| batch.stream(&base, sink))
-        })
+        spans.push(span);
+        spans
     }
 }
 
@@ -113,29 +122,46 @@ fn write_at(mut file: &File, bytes: &[u8], offset: u64) -> io::Result<()> {
     static POSITION: Mutex<()> = Mutex::new(());
     let _held = POSITION.lock().unwrap_or_else(PoisonError::into_inner);
     io::Seek::seek(&mut file, io::SeekFrom::Start(offset))?;
-    file.write_all(bytes)
+    io::Write::write_all(&mut file, bytes)
 }
 
-/// Neighbouring tensors, each with the framing before it.
-struct Batch<'a> {
-    offset: usize,
-    len: usize,
-    items: Vec<(&'a [u8], &'a Tensor)>,
+/// Part of a tensor, and the framing before it.
+struct Piece<'a> {
+    framing: &'a [u8],
+    tensor: &'a Tensor,
+    range: Range<usize>,
 }
 
-impl Batch<'_> {
-    fn stream(&self, base: &[u8], sink: &(impl Fn(usize, &[u8]) -> io::Result<()> + Sync)) -> io::Result<()> {
-        if let [(framing, tensor)] = self.items[..] {
-            sink(self.offset, framing)?;
-            return tensor.stream(base, |at, piece| sink(self.offset + framing.len() + at, piece));
-        }
-        scratch::with(self.len, |buffer| {
-            let mut rest = &mut *buffer;
-            for (framing, tensor) in &self.items {
-                rest.write_all(framing)?;
-                tensor.with_piece(base, 0..tensor.byte_len(), |bytes| rest.write_all(bytes))?;
+/// Neighbouring pieces, which one thread computes in turn.
+#[derive(Default)]
+struct Span<'a> {
+    range: Range<usize>,
+    pieces: Vec<Piece<'a>>,
+}
+
+impl Span<'_> {
+    /// Hands `sink` the span in chunks that end at multiples of `chunk`'s length.
+    fn stream(&self, chunk: &mut [u8], sink: &impl Fn(usize, &[u8]) -> io::Result<()>) -> io::Result<()> {
+        let (mut offset, mut filled) = (self.range.start, 0);
+        let mut push = |mut bytes: &[u8]| {
+            while !bytes.is_empty() {
+                let room = (chunk.len() - offset % chunk.len()).min(self.range.end - offset);
+                filled += bytes.read(&mut chunk[filled..room])?;
+                if filled == room {
+                    sink(offset, &chunk[..room])?;
+                    (offset, filled) = (offset + room, 0);
+                }
             }
-            sink(self.offset, buffer)
-        })
+            io::Result::Ok(())
+        };
+        let (mut base, mut base_bytes) = (None, Bytes::new());
+        for Piece { framing, tensor, range } in &self.pieces {
+            if let Some(new) = tensor.base().filter(|new| base != Some(new.identity())) {
+                (base, base_bytes) = (Some(new.identity()), new.bytes());
+            }
+            push(framing)?;
+            tensor.with_piece(&base_bytes, range.clone(), &mut push)?;
+        }
+        Ok(())
     }
 }

@@ -2,20 +2,26 @@
 
 use std::cell::RefCell;
 
+const LINE: usize = 64;
+/// Enough for most pieces, so that a buffer is seldom outgrown.
+const SMALLEST: usize = 320 << 10;
 /// Larger buffers are given back to the system.
 const LARGEST_KEPT: usize = 8 << 20;
 
 thread_local! {
-    static SPARE: RefCell<Vec<Vec<u64>>> = const { RefCell::new(Vec::new()) };
+    static SPARE: RefCell<Vec<Vec<u8>>> = const { RefCell::new(Vec::new()) };
 }
 
-/// Lends `len` bytes of unspecified content, aligned for every element type.
+/// Lends `len` bytes of unspecified content, aligned to a cache line.
 pub fn with<T>(len: usize, work: impl FnOnce(&mut [u8]) -> T) -> T {
-    let mut words = SPARE.with_borrow_mut(Vec::pop).unwrap_or_default();
-    words.resize(words.len().max(len.div_ceil(8)), 0);
-    let result = work(&mut bytemuck::cast_slice_mut(&mut words)[..len]);
+    let mut buffer = SPARE.with_borrow_mut(Vec::pop).unwrap_or_default();
+    if buffer.len() < len + LINE {
+        buffer = vec![0; len.max(SMALLEST) + LINE];
+    }
+    let start = buffer.as_ptr().addr().wrapping_neg() % LINE;
+    let result = work(&mut buffer[start..][..len]);
     if len <= LARGEST_KEPT {
-        SPARE.with_borrow_mut(|spare| spare.push(words));
+        SPARE.with_borrow_mut(|spare| spare.push(buffer));
     }
     result
 }

@@ -2,41 +2,70 @@
 
 use std::ops::Range;
 
-use wide::f32x4;
+use fearless_simd::prelude::*;
+use fearless_simd::{Level, dispatch, f32x8, f32x16};
 
-/// A cache line of each row is used up at once.
-const BAND: usize = 16;
-
-/// Copies `columns` of a matrix with rows of `row_len` floats. Each becomes the row of `out` that `place` names, if
-/// any. `source` need not be aligned.
-pub(super) fn transpose(
-    source: &[u8],
-    row_len: usize,
+/// Copies `columns` of the `rows` that `row` gives, which need not be aligned. Each column becomes the row of `out`
+/// that `place` names, if any.
+pub(super) fn transpose<'a>(
+    rows: usize,
+    row: impl Fn(usize) -> &'a [u8],
     columns: Range<usize>,
     out: &mut [f32],
     place: impl Fn(usize) -> Option<usize>,
 ) {
-    let source = source.as_chunks::<4>().0;
-    let rows = source.len() / row_len;
-    for first in columns.clone().step_by(BAND) {
-        let places: [Option<usize>; BAND] =
-            std::array::from_fn(|at| Some(first + at).filter(|&column| column < columns.end).and_then(&place));
-        let tiled_rows = if first + BAND <= row_len { rows - rows % 4 } else { 0 };
-        for row in (0..tiled_rows).step_by(4) {
-            let line = |at: usize| -> [f32x4; 4] {
-                bytemuck::pod_read_unaligned(source[(row + at) * row_len + first..][..BAND].as_flattened())
-            };
-            let [a, b, c, d] = [line(0), line(1), line(2), line(3)];
-            for quarter in 0..4 {
-                let turned = f32x4::transpose([a[quarter], b[quarter], c[quarter], d[quarter]]);
-                for (turned, place) in turned.into_iter().zip(&places[4 * quarter..]) {
-                    place.iter().for_each(|place| out[place * rows + row..][..4].copy_from_slice(&turned.to_array()));
+    dispatch!(Level::new(), simd => match rows % 16 {
+        0 => by_tiles::<_, f32x16<_>, 16>(simd, rows, row, columns, out, place),
+        _ => by_tiles::<_, f32x8<_>, 8>(simd, rows, row, columns, out, place),
+    });
+}
+
+/// The CPU does not foresee the reads of so many rows at once.
+#[inline(always)]
+fn read_ahead(_bytes: &[u8]) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch does not fault, wherever it points.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(_bytes.as_ptr().wrapping_add(256).cast());
+    }
+}
+
+#[inline(always)]
+fn by_tiles<'a, S: Simd, V: SimdBase<S, Element = f32>, const SIDE: usize>(
+    simd: S,
+    rows: usize,
+    row: impl Fn(usize) -> &'a [u8],
+    columns: Range<usize>,
+    out: &mut [f32],
+    place: impl Fn(usize) -> Option<usize>,
+) {
+    for first in columns.clone().step_by(SIDE) {
+        let tiled_rows = if first + SIDE <= columns.end { rows - rows % SIDE } else { 0 };
+        for top in (0..tiled_rows).step_by(SIDE) {
+            let mut tile = [V::splat(simd, 0.0); SIDE];
+            for (at, vector) in tile.iter_mut().enumerate() {
+                let (bytes, mut line) = (&row(top + at)[4 * first..][..4 * SIDE], [0.0; SIDE]);
+                read_ahead(bytes);
+                bytemuck::cast_slice_mut(&mut line).copy_from_slice(bytes);
+                *vector = V::from_slice(simd, &line);
+            }
+            // Each shuffle of the halves moves one bit of the row's number into the column's.
+            for _ in 0..SIDE.ilog2() {
+                let halves = tile;
+                for at in 0..SIDE / 2 {
+                    (tile[2 * at], tile[2 * at + 1]) = halves[at].interleave(halves[at + SIDE / 2]);
+                }
+            }
+            for (at, vector) in tile.iter().enumerate() {
+                if let Some(place) = place(first + at) {
+                    vector.store_slice(&mut out[place * rows + top..][..SIDE]);
                 }
             }
         }
-        for row in tiled_rows..rows {
-            for (item, place) in source[row * row_len + first..].iter().zip(places) {
-                place.iter().for_each(|place| out[place * rows + row] = f32::from_ne_bytes(*item));
+        for index in tiled_rows..rows {
+            for (column, item) in (first..columns.end).take(SIDE).zip(row(index)[4 * first..].as_chunks().0) {
+                place(column).into_iter().for_each(|place| out[place * rows + index] = f32::from_ne_bytes(*item));
             }
         }
     }
@@ -48,12 +77,13 @@ mod tests {
 
     #[test]
     fn columns_of_every_size_reach_their_places() {
-        for (rows, columns) in (1..10).flat_map(|rows| [1, 15, 16, 17, 35].map(|columns| (rows, columns))) {
+        for (rows, columns) in (1..35).flat_map(|rows| [1, 15, 16, 17, 35].map(|columns| (rows, columns))) {
             let row_len = columns + 3;
             let source: Vec<f32> = (0..rows * row_len).map(|at| at as f32).collect();
             let mut out = vec![-1.0; rows * columns];
             let reversed = |column: usize| (column != 7).then(|| columns + 1 - column);
-            transpose(bytemuck::cast_slice(&source), row_len, 2..columns + 2, &mut out, reversed);
+            let row = |index: usize| bytemuck::cast_slice(&source[index * row_len..][..row_len]);
+            transpose(rows, row, 2..columns + 2, &mut out, reversed);
             let item = |at: usize| match columns + 1 - at / rows {
                 7 => -1.0,
                 column => source[at % rows * row_len + column],

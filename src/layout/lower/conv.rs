@@ -1,5 +1,7 @@
 //! Lowering convolutions. Filters absorb the channel maps of their inputs, and can give their outputs any map.
 
+use std::hash::{Hash, Hasher};
+
 use super::{Lowering, lifted};
 use crate::cost::{ConvShape, Unit, Work};
 use crate::ir::{Dim, NodeView, ValueId};
@@ -11,8 +13,21 @@ use crate::tensor::{FilterKind, Lanes, Tensor};
 
 const UNSAFE_HOLES: &str = "lanes that it does not read may hold NaN or infinity";
 
-/// A source's identity and shape, and the lanes of its outputs and inputs.
-pub type FilterKey = (usize, Vec<usize>, Lanes, Lanes, FilterKind);
+/// Equal keys give equal packed filters.
+#[derive(PartialEq, Eq)]
+pub struct FilterKey {
+    source: usize,
+    dims: Vec<usize>,
+    lanes: [Lanes; 2],
+    kind: FilterKind,
+}
+
+/// The lanes are long, and their first entries tell most filters of one source apart.
+impl Hash for FilterKey {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.source, self.lanes.each_ref().map(|lanes| lanes.first())).hash(state);
+    }
+}
 
 /// A 2-D convolution in logical channels.
 #[derive(Clone)]
@@ -269,7 +284,8 @@ impl<'m> Lowering<'m> {
         group: usize,
     ) -> Option<Conv> {
         // The filter keeps its source alive, so the identity in its key is not reused.
-        let key = (layer.weight.identity(), layer.weight.dims().to_vec(), outputs.clone(), inputs.clone(), kind);
+        let (source, dims) = (layer.weight.identity(), layer.weight.dims().to_vec());
+        let key = FilterKey { source, dims, lanes: [outputs.clone(), inputs.clone()], kind };
         let pack =
             || self.builder.constant("weight", layer.weight.blocked_filter(outputs.clone(), inputs, kind, self.block));
         let weight = *self.filters.entry(key).or_insert_with(pack);
