@@ -83,7 +83,8 @@ impl ConvShape {
         let (extent, rows) = (self.extents[0], self.size[0]);
         let skipped = |pad: usize| {
             (0..extent.kernel.min(64))
-                .map(|tap| pad.saturating_sub(tap * extent.dilation).div_ceil(extent.stride).min(rows))
+                .map_while(|tap| pad.checked_sub(tap * extent.dilation + 1))
+                .map(|before| (before / extent.stride + 1).min(rows))
                 .sum::<usize>()
         };
         (extent.kernel as f64 - (skipped(extent.before) + skipped(extent.after)) as f64 / rows as f64).max(1.0)

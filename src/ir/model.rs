@@ -222,6 +222,13 @@ impl Model {
         ValueId::new(self.values.len() - 1)
     }
 
+    /// Makes room for `nodes` more, and for what rewriting them adds. An arena that grows is copied to fresh memory.
+    pub fn reserve(&mut self, nodes: usize) {
+        const MOST: usize = 1 << 14;
+        self.nodes.reserve(4 * nodes.min(MOST));
+        self.values.reserve(6 * nodes.min(MOST));
+    }
+
     /// Adds `node` to its graph, as the reader of its inputs and the source of its outputs.
     pub fn add_node(&mut self, node: Node) -> NodeId {
         let id = NodeId::new(self.nodes.len());

@@ -130,6 +130,9 @@ impl Reader<'_> {
         let (proto, extra) = split::<proto::GraphProto>(bytes)?;
         let graph = self.model.add_graph(proto.name().to_owned(), parent);
         self.model[graph].extra = extra;
+        if parent.is_none() {
+            self.model.reserve(proto.node.len());
+        }
         self.scopes.push(FxHashMap::default());
 
         let mut inputs = Vec::new();

@@ -48,6 +48,9 @@ impl Extent {
     }
 
     pub fn output(self, input: &Dim) -> Dim {
+        if input.known().is_none() && self.stride == 1 && self.before + self.after + 1 == self.span() {
+            return input.clone();
+        }
         match self.reach(input) {
             // Runtimes disagree on a window that does not fit.
             Dim::Known(..0) => Dim::unknown(),

@@ -55,13 +55,22 @@ pub(super) fn all_finite(dtype: DType, bytes: &[u8]) -> bool {
     if bytes.len() <= CHUNK { is_finite(bytes) } else { bytes.par_chunks(CHUNK).all(is_finite) }
 }
 
-/// The bounds of finite float32 data. Compared as integers in the same order, the loop vectorizes.
+/// The bounds of float32 data, if it is finite. Compared as integers in the same order, the loop vectorizes, and a NaN
+/// comes out beyond the infinities.
 #[multiversion::multiversion(targets("x86_64+avx2"))]
-pub(super) fn bounds(bytes: &[u8]) -> Interval {
-    let flip = |bits: i32| bits ^ (bits >> 31 & i32::MAX);
-    let keys = bytes.as_chunks().0.iter().map(|&item| flip(i32::from_le_bytes(item)));
-    let (low, high) = keys.fold((i32::MAX, i32::MIN), |(low, high), key| (low.min(key), high.max(key)));
-    Interval::around([low, high].map(|key| f32::from_bits(flip(key) as u32).into()))
+pub(super) fn bounds(bytes: &[u8]) -> Option<Interval> {
+    let (mut low, mut high) = (i32::MAX, i32::MIN);
+    for &item in bytes.as_chunks().0 {
+        let key = in_order(i32::from_le_bytes(item));
+        (low, high) = (low.min(key), high.max(key));
+    }
+    let ends = [low, high].map(|key| f64::from(f32::from_bits(in_order(key) as u32)));
+    (bytes.is_empty() || ends.iter().all(|end| end.is_finite())).then(|| Interval::around(ends))
+}
+
+/// Turns the bits of a float into an integer that sorts as it does, and back.
+fn in_order(bits: i32) -> i32 {
+    bits ^ (bits >> 31 & i32::MAX)
 }
 
 /// Like `all`, without the early exit that keeps a loop from vectorizing.

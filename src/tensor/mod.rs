@@ -254,9 +254,10 @@ impl Tensor {
             _ if self.dtype.is_integer() && self.len() > SMALL => Some(Interval::FINITE),
             _ if !self.dtype.is_float() && !self.dtype.is_integer() => None,
             Storage::Recipe(recipe, _) => recipe.is_finite().then_some(Interval::FINITE),
+            Storage::Bytes(bytes) if self.dtype == DType::F32 && self.len() <= SMALL => interval::bounds(bytes),
             _ if self.dtype.is_float() && !interval::all_finite(self.dtype, &self.bytes()) => None,
             _ if self.len() > SMALL => Some(Interval::FINITE),
-            _ if self.dtype == DType::F32 => Some(interval::bounds(&self.bytes())),
+
             _ => self.to_f64().map(Interval::around),
         })
     }

@@ -74,7 +74,7 @@ fn after_conv(context: &Context, node: NodeView) -> Option<Patch> {
     builder.replacing(node, result)
 }
 
-#[multiversion::multiversion(targets("x86_64+avx2"))]
+#[multiversion::multiversion(targets("x86_64+avx512f", "x86_64+avx2"))]
 fn add_scaled(sums: &mut [f64], weights: &[f32], factor: f64) {
     sums.iter_mut().zip(weights).for_each(|(sum, &weight)| *sum += factor * f64::from(weight));
 }

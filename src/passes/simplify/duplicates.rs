@@ -5,7 +5,7 @@ use std::collections::hash_map::Entry;
 
 use anyhow::Result;
 use bytes::Bytes;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::ir::{Attr, Dim, GraphId, Model, NodeId, Op, ValueId};
 use crate::rewrite::{Context, is_quantized};
@@ -35,7 +35,9 @@ enum AttrKey {
 }
 
 pub fn merge(model: &mut Model, _: &Context) -> Result<usize> {
-    let (mut first, mut seen, mut replaced) = (FxHashMap::default(), vec![false; model.value_limit()], Vec::new());
+    let order = model.deep_order(GraphId::MAIN);
+    let mut first = FxHashMap::with_capacity_and_hasher(order.len(), FxBuildHasher);
+    let (mut seen, mut replaced) = (vec![false; model.value_limit()], Vec::new());
     let mut unify = |model: &mut Model, key: Key, value: ValueId| match first.entry(key) {
         Entry::Vacant(entry) => _ = entry.insert(value),
         Entry::Occupied(entry) => {
@@ -45,12 +47,13 @@ pub fn merge(model: &mut Model, _: &Context) -> Result<usize> {
     };
     // Most values have one reader, which has no twin. So a value's first reader waits until a second turns up.
     let mut waiting: Vec<Option<Option<NodeId>>> = vec![None; model.value_limit()];
-    for node in model.deep_order(GraphId::MAIN) {
+    for node in order {
         if is_quantized(model.view(node)) {
             continue;
         }
-        for input in model[node].present_inputs().collect::<Vec<_>>() {
-            if !std::mem::replace(&mut seen[input.index()], true)
+        for slot in 0..model[node].inputs.len() {
+            if let Some(input) = model[node].input(slot)
+                && !std::mem::replace(&mut seen[input.index()], true)
                 && let Some(key) = constant_key(model, input)
             {
                 unify(model, key, input);
