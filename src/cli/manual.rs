@@ -12,7 +12,7 @@ use super::{Cli, EXIT_CODES, Outcome};
 
 pub fn passes() -> Result<Outcome> {
     let rows: Vec<String> =
-        crate::passes::passes().iter().map(|pass| format!("{BOLD}{:18}{BOLD:#}{}\n", pass.name, pass.about)).collect();
+        crate::passes::passes().iter().map(|pass| format!("{BOLD}{:22}{BOLD:#}{}\n", pass.name, pass.about)).collect();
     console::print(&rows.concat()).map(|()| Outcome::Success)
 }
 

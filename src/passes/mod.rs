@@ -26,6 +26,7 @@ mod simplify {
     pub mod push_transposes;
     pub mod reshapes;
     pub mod shuffles;
+    pub mod standardized_weights;
     pub mod transposes;
     mod turned;
     pub mod unfuse;
@@ -55,6 +56,7 @@ mod blocked {
     pub mod gate_filters;
     pub mod kernel_shapes;
     pub mod low_resolution;
+    pub mod plain_upsampling;
 }
 
 /// What is added last, and how weights are stored.

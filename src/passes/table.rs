@@ -67,6 +67,7 @@ mod groups {
     ];
     pub const TIDY: &[Pass] = &[
         rule("fold-constants", simplify::fold_constants::rule, "Compute what is constant, Shape arithmetic included"),
+        rule("standardized-weights", simplify::standardized_weights::rule, "Compute filters that the model normalizes as it runs"),
         rule("identities", simplify::identities::rule, "Remove nodes that give back their input"),
         rule("merge-transposes", simplify::transposes::rule, "Merge or cancel Transposes in a row"),
         rule("shuffles", simplify::shuffles::rule, "Recognise channel shuffles and pixel shuffles"),
@@ -135,6 +136,7 @@ mod groups {
     pub const KERNELS: &[Pass] = &[
         rule("kernel-shapes", blocked::kernel_shapes::rule, "Give the runtime's kernels longer rows and fewer padded columns"),
         rule("depth-to-space", blocked::depth_to_space::rule, "Spell a plain DepthToSpace as two Transposes"),
+        rule("plain-upsampling", blocked::plain_upsampling::rule, "Leave the blocked layout before a final upsampling has grown the height"),
     ];
     pub const WINOGRAD: &[Pass] = &[
         sweep("winograd", winograd::transform, "Convolve with fewer multiplications, and larger filters"),

@@ -28,7 +28,7 @@ pub enum Recipe {
     },
     /// A stored float32 matrix that is not empty, transposed.
     Turned(Tensor),
-    /// Any linear function of `sources`, computed by rows of `row_len` elements.
+    /// A function of `sources` that keeps them finite, computed by rows of `row_len` elements.
     Rows {
         sources: Vec<Tensor>,
         row_len: usize,
@@ -179,7 +179,7 @@ impl Tensor {
         Self::from_recipe(self.dtype, dims, recipe).settled()
     }
 
-    /// A float32 tensor computed along its first axis by `row`, a linear function of `sources`.
+    /// A float32 tensor computed along its first axis by `row`, from `sources`. It is finite if they are.
     pub fn from_rows(
         dims: Vec<usize>,
         sources: Vec<Self>,

@@ -14,7 +14,10 @@ pub fn blocked_values(model: &Model) -> Vec<bool> {
         let reads_blocked = node.present_inputs().any(|input| blocked[input.index()]);
         for (slot, output) in node.outputs.iter().enumerate().filter_map(|(slot, output)| Some((slot, (*output)?))) {
             blocked[output.index()] = match node.op {
-                Op::ReorderOutput => is_interleave(model, node) && wanted[output.index()],
+                // A reorder to channels-last can serve to interleave tiles of blocked data.
+                Op::ReorderOutput => node.flag("channels_last") && reads_view(model, node) && wanted[output.index()],
+                // It may be lent a view of plain data, with pixels for lanes.
+                Op::BlockedUpsample if reads_view(model, node) => reads_blocked,
                 Op::If => node
                     .subgraphs()
                     .filter_map(|graph| model[graph].outputs().get(slot))
@@ -32,10 +35,10 @@ fn may_be_blocked(model: &Model, value: ValueId) -> bool {
     facts.dtype.is_none_or(|dtype| dtype.is_float()) && facts.shape.as_ref().is_none_or(|shape| shape.len() > 1)
 }
 
-/// On a reshaped view, a reorder to channels-last can serve to interleave tiles of blocked data.
-fn is_interleave(model: &Model, reorder: &Node) -> bool {
-    let producer = reorder.input(0).and_then(|input| model[input].producer());
-    reorder.flag("channels_last") && producer.is_some_and(|producer| model[producer].op == Op::Reshape)
+/// Whether `node` reads data that has been reshaped, or stacked in the shape that it needs.
+fn reads_view(model: &Model, node: &Node) -> bool {
+    let producer = node.input(0).and_then(|input| model[input].producer());
+    producer.is_some_and(|producer| matches!(model[producer].op, Op::Reshape | Op::Concat))
 }
 
 /// Whether each value reaches a reader of blocked data with no reorder into blocks on the way.

@@ -6,7 +6,7 @@ use crate::graph::{Graph, Value};
 use crate::windows::Window;
 
 pub fn thin(g: &mut Graph, x: &Value) -> Option<Value> {
-    let wide = pointwise(g, x, g.random.pick(&[18, 32, 40]));
+    let wide = pointwise(g, x, g.random.pick(&[9, 18, 32, 40]));
     let wide = activation(g, &wide);
     let y = dense(g, &wide, Window::any(g, &wide, &[2, 3, 3, 5], true), g.random.range(1, 3));
     g.output(&y.name);
@@ -32,6 +32,19 @@ pub fn upsampled(g: &mut Graph, x: &Value) -> Option<Value> {
         if g.random.percent(60) { tiling(g, &y, channels) } else { pointwise(g, &y, channels) }
     });
     g.output(&y.name);
+    Some(x.clone())
+}
+
+pub fn segmentation(g: &mut Graph, x: &Value) -> Option<Value> {
+    (x.rank() == 4 && !x.channels_last && g.opset >= 13).then_some(())?;
+    let classes = pointwise(g, x, g.random.channels());
+    let (rows, columns) = (g.random.range(1, 3), g.random.pick(&[1, 4, 8, 16]));
+    let coordinates = g.random.pick(&["half_pixel", "asymmetric", "align_corners"]);
+    let mode = if coordinates == "half_pixel" && g.random.percent(50) { "nearest" } else { "linear" };
+    let y = g.helper(format!(
+        "Resize<mode={mode:?}, coordinate_transformation_mode={coordinates:?}>({classes}, _, float[4]{{1,1,{rows},{columns}}})"
+    ));
+    g.output(&y);
     Some(x.clone())
 }
 

@@ -62,6 +62,7 @@ pub const ALL: &[(usize, Motif)] = &[
     (2, heads::thin),
     (2, heads::upsampled),
     (1, heads::reduced),
+    (2, heads::segmentation),
     (2, perceptron),
     (2, spread_not_finite),
 ];

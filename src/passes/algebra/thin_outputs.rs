@@ -1,6 +1,6 @@
 //! The kernels compute a whole block of output channels, however few are wanted. A convolution with only a few gives
 //! each of its taps lanes of their own instead: a pointwise convolution applies all taps, a depthwise one shifts each
-//! into place, and another pointwise one adds them up.
+//! into place, and another pointwise one adds them up. If those are too many lanes, only the taps of a row get them.
 
 use crate::ir::{NodeView, Op};
 use crate::ops::{Conv, Extent, Window};
@@ -11,13 +11,20 @@ use crate::tensor::{DType, Tensor};
 const MOST_LANES: usize = 128;
 
 pub fn rule(context: &Context, node: NodeView) -> Option<Patch> {
-    let (conv, weight, _) = Conv::with_constants(node.of(Op::Conv)?)?;
-    let (taps, outputs) = (conv.window.taps(), conv.outputs);
-    let lanes = taps.checked_mul(outputs).filter(|&lanes| lanes <= conv.inputs.min(MOST_LANES))?;
-    if !conv.is_dense() || taps == 1 || outputs >= context.machine.block? || !node.result()?.is_finite() {
-        return None;
-    }
+    let conv = Conv::parse(node.of(Op::Conv)?).filter(Conv::is_dense)?;
+    (conv.outputs < context.machine.block? && node.result()?.is_finite()).then_some(())?;
+    let splits = if conv.window.is_explicit() { conv.window.extents.len() } else { 1 };
+    (0..splits).find_map(|kept| split(context, node, kept))
+}
+
+/// The first `kept` axes keep their window, and the taps along the others get lanes.
+fn split(context: &Context, node: NodeView, kept: usize) -> Option<Patch> {
+    let (conv, weight, _) = Conv::with_constants(node)?;
     let point = Window::new(vec![Extent::POINT; conv.window.extents.len()]);
+    let (mut first, mut second) = (point.clone(), conv.window.clone());
+    first.extents[..kept].swap_with_slice(&mut second.extents[..kept]);
+    let (taps, outputs) = (second.taps(), conv.outputs);
+    let lanes = taps.checked_mul(outputs).filter(|&lanes| taps > 1 && lanes <= conv.inputs.min(MOST_LANES))?;
     let dims = |outputs: usize, depth: usize, window: &Window| [vec![outputs, depth], window.kernel()].concat();
     let ones_at = |dims: Vec<usize>, is_one: &dyn Fn(usize) -> bool| {
         let len = dims.iter().product();
@@ -25,11 +32,11 @@ pub fn rule(context: &Context, node: NodeView) -> Option<Patch> {
     };
 
     let mut builder = Builder::at(node);
-    let by_tap = weight.reshaped(vec![outputs, conv.inputs, taps]).transposed(&[0, 2, 1]);
-    let apply = Conv { outputs: lanes, window: point.clone(), ..conv.clone() };
-    let products = builder.conv_with(&apply, by_tap.reshaped(dims(lanes, conv.inputs, &point)), Vec::new());
-    let shift = Conv { input: products, inputs: lanes, outputs: lanes, group: lanes, ..conv.clone() };
-    let own_tap = ones_at(dims(lanes, 1, &conv.window), &|at| at / taps % taps == at % taps);
+    let by_tap = weight.reshaped(vec![outputs, conv.inputs * first.taps(), taps]).transposed(&[0, 2, 1]);
+    let by_tap = by_tap.reshaped(dims(lanes, conv.inputs, &first));
+    let products = builder.conv_with(&Conv { outputs: lanes, window: first, ..conv.clone() }, by_tap, Vec::new());
+    let own_tap = ones_at(dims(lanes, 1, &second), &|at| at / taps % taps == at % taps);
+    let shift = Conv { input: products, inputs: lanes, outputs: lanes, group: lanes, window: second, ..conv.clone() };
     let shifted = builder.conv_with(&shift, own_tap, Vec::new());
     let own_lanes = ones_at(dims(outputs, lanes, &point), &|at| at / lanes == at % lanes / taps);
     let weight = builder.constant("weight", own_lanes);

@@ -1,0 +1,34 @@
+//! NFNets and BiT normalize each filter as they run, with a BatchNormalization in training mode. That is a constant.
+
+use crate::ir::{NodeView, Op};
+use crate::rewrite::{Builder, Context, Patch};
+use crate::tensor::{DType, Tensor};
+
+/// Reading part of a filter computes all of it.
+const LONGEST: usize = 1 << 15;
+/// With less, a filter of equal weights might be divided by zero.
+const LEAST_EPSILON: f32 = 1e-12;
+
+pub fn rule(_: &Context, node: NodeView) -> Option<Patch> {
+    let node = node.of(Op::BatchNormalization).filter(|_| node.flag("training_mode"))?;
+    let usable = |index| node.constant(index).filter(|tensor| tensor.dtype() == DType::F32 && tensor.range().is_some());
+    let &[1, filters, len @ 1..=LONGEST] = usable(0)?.dims() else { return None };
+    let list = |index| usable(index).filter(|list| list.dims() == [filters])?.to_f64();
+    let (weights, gains, shifts) = (usable(0)?.reshaped(vec![filters, len]), list(1)?, list(2)?);
+    let epsilon = node.float("epsilon").unwrap_or(1e-5);
+    let gives_statistics = node.present_outputs().skip(1).any(|output| node.model()[output].is_used());
+    if gives_statistics || !(LEAST_EPSILON..=1.0).contains(&epsilon) {
+        return None;
+    }
+    let standardized = Tensor::from_rows(vec![filters, len], vec![weights.clone()], move |filter, row| {
+        weights.read_f32(filter * len, row);
+        let values = || row.iter().map(|&weight| f64::from(weight));
+        let mean = values().sum::<f64>() / len as f64;
+        let variance = values().map(|value| (value - mean) * (value - mean)).sum::<f64>() / len as f64;
+        let scale = gains[filter] / (variance + f64::from(epsilon)).sqrt();
+        row.iter_mut().for_each(|weight| *weight = ((f64::from(*weight) - mean) * scale + shifts[filter]) as f32);
+    });
+    let mut builder = Builder::at(node);
+    let constant = builder.constant("weight", standardized.reshaped(vec![1, filters, len]));
+    builder.replacing(node, constant)
+}
