@@ -199,9 +199,7 @@ impl Machine {
         match shape.group {
             // Few channels may be read plain, or padded to a block.
             1 if shape.inputs < self.lanes() => {
-                let [plain, padded] =
-                    [shape.inputs, self.lanes()].map(|inputs| self.conv(&ConvShape { inputs, ..*shape }));
-                std::cmp::min_by(plain, padded, |a, b| self.time(*a).total_cmp(&self.time(*b)))
+                self.cheaper(self.conv(shape), self.conv(&ConvShape { inputs: self.lanes(), ..*shape }))
             }
             group if group == 1 || is_aligned || is_depthwise => self.conv(shape),
             _ => self.plain_conv(shape),

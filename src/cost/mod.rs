@@ -75,6 +75,10 @@ impl Machine {
         work.0.iter().zip(self.prices()).map(|(amount, price)| amount * price).sum()
     }
 
+    pub fn cheaper(&self, first: Work, second: Work) -> Work {
+        if self.time(second) < self.time(first) { second } else { first }
+    }
+
     /// `channels`, padded to whole blocks.
     pub fn padded(&self, channels: usize) -> usize {
         channels.next_multiple_of(self.lanes())

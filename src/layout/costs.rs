@@ -122,12 +122,18 @@ impl Form {
             Self::Slice(slices) if slices.iter().all(|slice| slice.axis == 1) => plain * 0.7,
             Self::Slice(_) | Self::Pad(_) | Self::Along(_) => plain * padding + views,
             Self::DepthToSpace(_) | Self::SpaceToDepth(_) => machine.interleave(padded) + machine.pass(padded) + views,
-            Self::FromChannelsLast => machine.pass(padded),
-            Self::ToChannelsLast => machine.interleave(len),
+            Self::FromChannelsLast => return transposing(machine, plain, machine.pass(padded), node.result()),
+            Self::ToChannelsLast => return transposing(machine, plain, machine.interleave(len), node.value(0)),
             Self::Shape => plain,
         };
         [plain, blocked]
     }
+}
+
+/// A Transpose with no blocked neighbour must not become two reorders, which the runtime cannot fuse into a MatMul.
+fn transposing(machine: &Machine, plain: Work, blocked: Work, channels_first: Option<&Value>) -> [Work; 2] {
+    let alone = blocked + channels_first.map_or_else(Work::default, |value| reorder(machine, value)) * 0.9;
+    [machine.cheaper(plain, alone), blocked]
 }
 
 /// Whether `node` is an Add or activation that the convolution before it can absorb.

@@ -25,6 +25,7 @@ mod simplify {
     pub mod kept_outputs;
     pub mod push_transposes;
     pub mod reshapes;
+    pub mod separate_norms;
     pub mod shuffles;
     pub mod standardized_weights;
     pub mod transposes;

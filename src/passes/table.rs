@@ -41,7 +41,7 @@ pub const STANDARD: &[Stage] = &[
     &[DUPLICATES, TRANSPOSES, TIDY, RECOGNISE],
     &[TIDY, FOLD],
     &[CLASSIFIERS, TIDY, FOLD, ALGEBRA],
-    &[DUPLICATES, HEADS, OUTPUTS],
+    &[DUPLICATES, HEADS, KEEP_APART],
 ];
 
 /// These run for each block size.
@@ -117,8 +117,9 @@ mod groups {
         rule("late-upsampling", algebra::late_upsampling::rule, "Keep the tiles of a ConvTranspose in the channels until a narrow result"),
         rule("thin-outputs", algebra::thin_outputs::rule, "Give each tap of a convolution with few outputs lanes of its own"),
     ];
-    pub const OUTPUTS: &[Pass] = &[
+    pub const KEEP_APART: &[Pass] = &[
         rule("kept-outputs", simplify::kept_outputs::rule, "Spell an Add as a Sum where the runtime would fuse an output away"),
+        rule("separate-norms", simplify::separate_norms::rule, "Spell an Add as a Sum where the runtime would fuse it into a slower normalization"),
     ];
     pub const LAYOUT: &[Pass] = &[
         sweep("layout", layout::block, "Choose the nodes that run blocked, pack their filters and place reorders"),

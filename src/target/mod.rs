@@ -9,6 +9,10 @@ pub const TARGET_KEY: &str = "nchwc-opt.target";
 /// The first release whose blocked Conv applies HardSwish.
 pub const FUSES_HARD_SWISH: OrtVersion = OrtVersion::new(1, 30);
 
+/// The first release whose LayerNormalization is much faster than its SkipLayerNormalization. In the three before it,
+/// it is the other way round.
+pub const NORMALIZES_FASTER_APART: OrtVersion = OrtVersion::new(1, 30);
+
 impl Target {
     /// `Native` as the target that it means on this machine. Other targets are themselves.
     pub fn resolved(self) -> Self {
