@@ -32,6 +32,23 @@ from torchvision import models
 Shape = tuple[int, ...]
 Feed = dict[str, Any]
 IMAGENET = (1, 3, 224, 224)
+TIMM_OTHERS = [
+    "darknet53",
+    "dla34",
+    "edgenext_xx_small",
+    "ese_vovnet19b_dw",
+    "fastvit_t8",
+    "legacy_xception",
+    "mixnet_s",
+    "mobilenetv4_conv_small",
+    "mobileone_s0",
+    "nf_resnet26",
+    "poolformer_s12",
+    "repvgg_a0",
+    "resnest14d",
+    "rexnet_100",
+    "tf_efficientnet_lite0",
+]
 
 
 def noise(shape: Shape) -> np.ndarray:
@@ -212,6 +229,15 @@ def others(out: Exporter) -> None:
     out.export("efficientnetv2_b0", untrained("tf_efficientnetv2_b0"))
     out.export("yolov8n", lambda: yolo("yolov8n.yaml"), (1, 3, 640, 640))
     out.export("edsr", Edsr, (1, 3, 96, 96), (2, 3, 37, 53))
+
+    segmentation = models.segmentation
+    out.export("fcn_resnet50", partial(segmentation.fcn_resnet50, weights_backbone=None), (1, 3, 256, 256))
+    out.export("lraspp", partial(segmentation.lraspp_mobilenet_v3_large, weights_backbone=None), (1, 3, 512, 512))
+    out.export("alexnet", models.alexnet)
+    out.export("mnasnet", models.mnasnet1_0)
+    out.export("yolov5n", lambda: yolo("yolov5n.yaml"), (1, 3, 640, 640))
+    for name in TIMM_OTHERS:
+        out.export(name, untrained(name))
 
 
 def main() -> None:

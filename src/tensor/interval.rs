@@ -78,3 +78,18 @@ fn in_order(bits: i32) -> i32 {
 fn every<const N: usize, F: Fn([u8; N]) -> bool>(bytes: &[u8], test: F) -> bool {
     bytes.as_chunks().0.iter().fold(0_u32, |failed, &item| failed | u32::from(!test(item))) == 0
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_finite_floats_have_bounds() {
+        let of = |values: &[f32]| bounds(bytemuck::cast_slice(values));
+        assert_eq!(of(&[0.5, -3.0, f32::MAX, -0.0]), Some(Interval::new(-3.0, f32::MAX.into())));
+        assert_eq!(of(&[]), Some(Interval::ZERO));
+        for other in [f32::NAN, -f32::NAN, f32::INFINITY, f32::NEG_INFINITY] {
+            assert_eq!(of(&[1.0, other, -1.0]), None);
+        }
+    }
+}

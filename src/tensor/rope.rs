@@ -165,3 +165,35 @@ impl Span<'_> {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_byte_is_handed_over_once_and_no_chunk_crosses_a_boundary() {
+        let (mut rope, mut expected) = (Rope::default(), Vec::new());
+        for (index, len) in [3, 300, 70_000, 65_536, 1_000_003, 256, 400_000].into_iter().enumerate() {
+            let stored = Tensor::from_f32(vec![len, 1], &(0..len).map(|at| (at + index) as f32).collect::<Vec<_>>());
+            let tensor = if index % 2 == 0 { stored.scaled([1, 1], &[2.0]) } else { stored };
+            let framing = vec![index as u8; 7 * index];
+            expected.extend([&tensor.bytes()[..], &framing].concat());
+            rope.push_tensor(&tensor);
+            rope.push(&framing);
+        }
+        let chunks = Mutex::new(Vec::new());
+        let keep = |offset: usize, chunk: &[u8]| {
+            chunks.lock().unwrap().push((offset, chunk.to_vec()));
+            Ok(())
+        };
+        rope.stream(&keep).unwrap();
+        let mut chunks = chunks.into_inner().unwrap();
+        chunks.sort();
+        let mut joined = Vec::new();
+        for (offset, chunk) in chunks {
+            assert_eq!((offset, offset / CHUNK), (joined.len(), (offset + chunk.len() - 1) / CHUNK));
+            joined.extend(chunk);
+        }
+        assert!(joined == expected);
+    }
+}
