@@ -63,6 +63,8 @@ pub struct Model {
     pub data_files: Vec<PathBuf>,
     /// Whether some value's rank or channels are known only from a filter that reads it.
     pub has_learned_shapes: bool,
+    /// Whether that is so for a rank.
+    pub has_learned_ranks: bool,
     /// Weights that are taken to be finite, and have yet to be checked.
     pub unchecked: Vec<Tensor>,
     /// The size of the file and those data files together.

@@ -187,6 +187,7 @@ fn learn_from_filter(model: &mut Model, node: NodeId) {
     let rank = conv.window.extents.len() + 2;
     let shape = (0..rank).map(|axis| if axis == 1 { conv.inputs.into() } else { Dim::symbol(None, guess(axis, rank)) });
     let learned = Facts::new(view.dtype(1), Some(shape.collect()));
+    model.has_learned_ranks |= model[conv.input].shape().is_none();
     model[conv.input].facts = merge(&model[conv.input].facts, learned, None);
     model.has_learned_shapes = true;
 }

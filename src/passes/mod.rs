@@ -64,8 +64,10 @@ mod blocked {
 mod finish {
     pub mod channel_notes;
     pub mod guard;
+
     pub mod never_behind;
     pub mod portable;
+    pub mod resize_sizes;
     pub mod value_info;
     pub mod weights;
 }

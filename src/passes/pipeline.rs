@@ -8,7 +8,7 @@ use anyhow::{Context as _, Result, bail, ensure};
 
 use super::finish::never_behind::{self, Fallback};
 use super::finish::weights::{self, Storage};
-use super::finish::{channel_notes, guard, portable, value_info};
+use super::finish::{channel_notes, guard, portable, resize_sizes, value_info};
 use super::prepare::{expand_blocked, interface};
 use super::simplify::{branches, duplicates, fold_constants};
 use super::table::{self, Action, Stage};
@@ -134,6 +134,9 @@ fn rewrite(model: &mut Model, options: &Options, target: Target, journal: &Journ
     }
     if let Some(storage) = storage {
         weights::store(model, &context, storage);
+    }
+    if model.has_learned_ranks {
+        resize_sizes::state_lengths(model);
     }
     value_info::drop_inferred(model);
     if model.is_blocked() {
