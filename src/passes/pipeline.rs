@@ -214,6 +214,14 @@ fn unblock(model: &mut Model, context: &Context) -> Result<()> {
 
 /// Makes a portable model. The report describes the body for the first block size.
 fn block_for_each(model: &mut Model, first: &Context, blocks: &[usize]) -> Result<()> {
+    if let Some(pool) = portable::misjudged_pool(model) {
+        let note = format!(
+            "nothing is blocked: a portable file might fail on the pool {:?}, whose size the runtime misjudges; pass --target avx2 or avx512",
+            pool.origin.name
+        );
+        first.journal.record(|entries| entries.notes.push(note));
+        return Ok(());
+    }
     let mut bodies = Vec::new();
     for &block in blocks {
         let (mut body, unreported) = (model.clone(), Journal::default());

@@ -77,8 +77,11 @@ impl Trial {
         let random = Random::new(!seed);
         let mut options = Options::default();
         let foreign = if Target::Native.resolved() == Target::Avx2 { Target::Avx512 } else { Target::Avx2 };
-        options.target =
-            if random.percent(75) { Target::Native.resolved() } else { random.pick(&[Target::Onnx, foreign]) };
+        options.target = if random.percent(75) {
+            Target::Native.resolved()
+        } else {
+            random.pick(&[Target::Onnx, foreign, Target::Portable])
+        };
         if let Ok(name) = std::env::var("NCHWC_TARGET") {
             options.target = Target::from_str(&name, true).expect("a target");
         }
