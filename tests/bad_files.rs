@@ -138,3 +138,31 @@ fn very_many_groups_or_parts_stay_plain() {
         assert!(folder.read("out.onnx").len() < 1 << 20);
     }
 }
+
+#[test]
+fn a_node_with_too_many_outputs_passes_through() {
+    let folder = rewritten(from_text(
+        "graph main (x: float[1,32,16,16]) -> (y) {
+            a = Conv(x, float[32,32,1,1])
+            left, right = Concat<axis=1>(a)
+            b = Conv(right, float[32,32,1,1])
+            joined = Concat<axis=1>(left, b)
+            y = Conv(joined, float[32,64,1,1])
+        }",
+    ));
+    let dump = nchwc_opt::Model::from_bytes(folder.read("out.onnx")).unwrap().dump(&Default::default());
+    assert!(dump.lines().any(|line| line.contains("left") && line.contains("right") && line.contains("= Concat")));
+}
+
+#[test]
+fn constants_of_old_subgraphs_keep_apart() {
+    let branch = |name: &str, weight: f32| {
+        let weight = tensor("w", FLOAT, &[]).with(9, weight.to_le_bytes());
+        let body = new().with(1, node("Add", &["x", "w"], "t")).with(5, weight).with(12, port("t"));
+        new().with(1, name).with(6, body).int(20, 5)
+    };
+    let choice = node("If", &["x"], "y").with(5, branch("then_branch", 2.0)).with(5, branch("else_branch", 3.0));
+    let old = nchwc_opt::Model::from_bytes(model(graph(&[choice])).int(1, 3).0).unwrap();
+    let dump = nchwc_opt::Model::from_bytes(old.to_bytes().unwrap()).unwrap().dump(&Default::default());
+    assert!(dump.contains("float{2}") && dump.contains("float{3}"), "{dump}");
+}

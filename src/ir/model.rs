@@ -232,7 +232,11 @@ impl Model {
     }
 
     /// Adds `node` to its graph, as the reader of its inputs and the source of its outputs.
-    pub fn add_node(&mut self, node: Node) -> NodeId {
+    pub fn add_node(&mut self, mut node: Node) -> NodeId {
+        // No rule expects an operator to have more outputs than it can give, so such a node passes through.
+        if node.outputs.iter().skip(1).any(Option::is_some) && node.op.has_one_output() {
+            node.op = node.op.as_unknown();
+        }
         let id = NodeId::new(self.nodes.len());
         for (slot, input) in (0..).zip(&node.inputs) {
             if let Some(input) = input {

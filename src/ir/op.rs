@@ -90,6 +90,20 @@ impl Op {
         matches!(self, Self::ReorderInput | Self::ReorderOutput)
     }
 
+    pub(super) fn has_one_output(&self) -> bool {
+        use Op::*;
+        !matches!(
+            self,
+            Other(_) | BatchNormalization | Dropout | If | LayerNormalization | Loop | MaxPool | Split | TopK
+        )
+    }
+
+    /// The same operator, as one that the tool knows nothing of.
+    pub(super) fn as_unknown(&self) -> Self {
+        let (domain, name) = (self.domain().to_owned(), self.name().to_owned());
+        Self::Other(Arc::new(OpName { domain, name, overload: self.overload().to_owned() }))
+    }
+
     /// Whether equal inputs are known to give equal outputs.
     pub fn is_pure(&self) -> bool {
         !matches!(

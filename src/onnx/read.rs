@@ -74,6 +74,10 @@ fn read(bytes: &Bytes, side_files: &mut SideFiles) -> Result<Model> {
     model.bytes_read = (bytes.len() + reader.side_files.total_len()) as u64;
     model.data_files = reader.side_files.paths();
     model.check_acyclic()?;
+    // Before IR version 4 the constants of subgraphs are written in the main graph, where their names might clash.
+    if model.ir_version < 4 && model.graphs_under(GraphId::MAIN).len() > 1 {
+        model.settle();
+    }
     Ok(model)
 }
 

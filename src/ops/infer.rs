@@ -7,7 +7,9 @@ use super::{
     Conv, Reduce, blocked, contents, conv, elementwise, evaluate, is_elementwise, matmul, movement, pool, range,
     reduce, reshape, resize,
 };
-use crate::ir::{Declared, DeclaredDim, Dim, Epoch, Facts, GraphId, Model, NodeId, NodeView, Op, Source, TRACKED};
+use crate::ir::{
+    Declared, DeclaredDim, Dim, Epoch, Facts, GraphId, Model, NodeId, NodeView, Op, Source, TRACKED, ValueId,
+};
 use crate::tensor::{DType, Interval};
 
 /// What is known of each of the node's outputs.
@@ -187,9 +189,14 @@ fn learn_from_filter(model: &mut Model, node: NodeId) {
     let rank = conv.window.extents.len() + 2;
     let shape = (0..rank).map(|axis| if axis == 1 { conv.inputs.into() } else { Dim::symbol(None, guess(axis, rank)) });
     let learned = Facts::new(view.dtype(1), Some(shape.collect()));
-    model.has_learned_ranks |= model[conv.input].shape().is_none();
-    model[conv.input].facts = merge(&model[conv.input].facts, learned, None);
+    learn(model, conv.input, learned);
+}
+
+/// Adds `facts` that the runtime's own inference does not have.
+pub fn learn(model: &mut Model, value: ValueId, facts: Facts) {
     model.has_learned_shapes = true;
+    model.has_learned_ranks |= model[value].shape().is_none();
+    model[value].facts = merge(&model[value].facts, facts, None);
 }
 
 /// The size that the cost model assumes for a dynamic axis of an input: one image of 224x224, or a sequence of 128.

@@ -27,7 +27,7 @@ pub use axes::{axis, inverse, is_identity, permute};
 pub use conv::Conv;
 pub use elementwise::{broadcast, is_elementwise, is_unary, operand_count};
 pub use evaluate::evaluate;
-pub use infer::{infer, infer_model, merge, refresh};
+pub use infer::{infer, infer_model, learn, merge, refresh};
 pub use matmul::Gemm;
 pub use movement::{BlockMove, Pad, Slice, concat_axis, gather_axis, permutation, split};
 pub use pool::Pool;

@@ -178,7 +178,11 @@ impl Tensor {
     }
 
     fn piece_len(&self) -> usize {
-        self.recipe().map_or(PIECE * 4, |recipe| PIECE.next_multiple_of(recipe.grain()))
+        match self.recipe() {
+            None => PIECE * 4,
+            Some(recipe @ Recipe::Turned(_)) => PIECE.next_multiple_of(recipe.grain() * transpose::WIDEST),
+            Some(recipe) => PIECE.next_multiple_of(recipe.grain()),
+        }
     }
 
     /// The bytes of each piece.

@@ -5,6 +5,9 @@ use std::ops::Range;
 use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch, f32x8, f32x16};
 
+/// The side of the larger tile. Columns past the last whole tile are copied a float at a time.
+pub(super) const WIDEST: usize = 16;
+
 /// Copies `columns` of the `rows` that `row` gives, which need not be aligned. Each column becomes the row of `out`
 /// that `place` names, if any.
 pub(super) fn transpose<'a>(
@@ -14,9 +17,9 @@ pub(super) fn transpose<'a>(
     out: &mut [f32],
     place: impl Fn(usize) -> Option<usize>,
 ) {
-    dispatch!(Level::new(), simd => match rows % 16 {
-        0 => by_tiles::<_, f32x16<_>, 16>(simd, rows, row, columns, out, place),
-        _ => by_tiles::<_, f32x8<_>, 8>(simd, rows, row, columns, out, place),
+    dispatch!(Level::new(), simd => match rows.is_multiple_of(WIDEST) && columns.len() >= WIDEST {
+        true => by_tiles::<_, f32x16<_>, WIDEST>(simd, rows, row, columns, out, place),
+        false => by_tiles::<_, f32x8<_>, 8>(simd, rows, row, columns, out, place),
     });
 }
 

@@ -39,7 +39,7 @@ pub fn infer_with(model: &mut Model) {
             entrance(model.view(node)).and_then(|value| Some((value, counts.get(&*model[value].name)?)))
         {
             let shape = vec![Dim::symbol(None, 1), Dim::Known(count.into()), Dim::unknown(), Dim::unknown()];
-            model[value].facts = ops::merge(&model[value].facts, Facts::new(Some(DType::F32), Some(shape)), None);
+            ops::learn(model, value, Facts::new(Some(DType::F32), Some(shape)));
         }
         ops::refresh(model, node);
     }

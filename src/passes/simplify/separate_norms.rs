@@ -7,7 +7,7 @@ use crate::target::NORMALIZES_FASTER_APART;
 use crate::tensor::DType;
 
 pub fn rule(context: &Context, node: NodeView) -> Option<Patch> {
-    node.of(Op::Add).filter(|_| context.machine.runtime >= NORMALIZES_FASTER_APART)?;
+    node.of(Op::Add).filter(|_| context.machine.runtime >= NORMALIZES_FASTER_APART && node.opset() >= 17)?;
     node.sole_reader()?.of(Op::LayerNormalization)?;
     let [_, sizes @ ..] = node.result_shape().filter(|shape| shape.len() == 3)? else { return None };
     let is_whole = |index| node.shape(index).is_some_and(|shape| shape.ends_with(sizes));
