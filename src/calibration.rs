@@ -15,6 +15,5 @@ pub fn prices() -> Vec<(String, f64)> {
 
 /// How much of each unit one run of `model` takes on `cores`.
 pub fn work(model: &Model, cores: usize) -> Vec<f64> {
-    let model = &model.0;
-    machine(cores).graph(model).0.to_vec()
+    machine(cores).graph(&model.0).0.to_vec()
 }

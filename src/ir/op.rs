@@ -101,7 +101,7 @@ impl Op {
     /// The same operator, as one that the tool knows nothing of.
     pub(super) fn as_unknown(&self) -> Self {
         let (domain, name) = (self.domain().to_owned(), self.name().to_owned());
-        Self::Other(Arc::new(OpName { domain, name, overload: self.overload().to_owned() }))
+        Self::Other(Arc::new(OpName { domain, name, overload: String::new() }))
     }
 
     /// Whether equal inputs are known to give equal outputs.

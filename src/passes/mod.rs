@@ -64,7 +64,6 @@ mod blocked {
 mod finish {
     pub mod channel_notes;
     pub mod guard;
-
     pub mod never_behind;
     pub mod portable;
     pub mod resize_sizes;

@@ -161,7 +161,7 @@ impl Tensor {
             Storage::Bytes(bytes) => bytes.clone(),
             Storage::Strings(strings) => strings.join(&0).into(),
             Storage::Recipe(recipe, _) => {
-                let (base, size) = (self.base().map(Self::bytes).unwrap_or_default(), self.item_size());
+                let (base, size) = (self.base_bytes(), self.item_size());
                 let mut words = vec![0_u64; self.byte_len().div_ceil(8)];
                 let out = &mut bytemuck::cast_slice_mut(&mut words)[..self.byte_len()];
                 let piece = self.piece_len();
@@ -173,8 +173,12 @@ impl Tensor {
     }
 
     /// The tensor that must be evaluated whole before any piece of this one. Several tensors may share it.
-    pub fn base(&self) -> Option<&Self> {
+    fn base(&self) -> Option<&Self> {
         self.recipe()?.base()
+    }
+
+    fn base_bytes(&self) -> Bytes {
+        self.base().map(Self::bytes).unwrap_or_default()
     }
 
     fn piece_len(&self) -> usize {
@@ -191,13 +195,12 @@ impl Tensor {
         (0..total).step_by(step).map(move |start| start..total.min(start + step))
     }
 
-    /// Hands `sink` the data piece by piece, in parallel, with each piece's offset in bytes. `base` holds the bytes
-    /// of [`base`](Self::base).
-    pub fn stream<E: Send>(&self, base: &[u8], sink: impl Fn(usize, &[u8]) -> Result<(), E> + Sync) -> Result<(), E> {
-        let pieces: Vec<Range<usize>> = self.pieces().collect();
+    /// Hands `sink` the data piece by piece, in parallel, with each piece's offset in bytes.
+    pub fn stream<E: Send>(&self, sink: impl Fn(usize, &[u8]) -> Result<(), E> + Sync) -> Result<(), E> {
+        let (base, pieces) = (self.base_bytes(), self.pieces().collect::<Vec<_>>());
         pieces
             .into_par_iter()
-            .try_for_each(|range| self.with_piece(base, range.clone(), |piece| sink(range.start, piece)))
+            .try_for_each(|range| self.with_piece(&base, range.clone(), |piece| sink(range.start, piece)))
     }
 
     /// Lends the bytes in `range`, which must respect the grain of a recipe.
@@ -216,7 +219,7 @@ impl Tensor {
             Storage::Bytes(bytes) => out.copy_from_slice(&bytes[start * size..][..out.len()]),
             Storage::Strings(_) => unreachable!("no recipe reads strings"),
             Storage::Recipe(recipe, _) => {
-                let (base, grain) = (self.base().map(Self::bytes).unwrap_or_default(), recipe.grain());
+                let (base, grain) = (self.base_bytes(), recipe.grain());
                 let (first, end) = (start - start % grain, (start + out.len() / size).next_multiple_of(grain));
                 if (end - first) * size == out.len() {
                     return recipe.fill(&base, start, out);
@@ -261,7 +264,6 @@ impl Tensor {
             Storage::Bytes(bytes) if self.dtype == DType::F32 && self.len() <= SMALL => interval::bounds(bytes),
             _ if self.dtype.is_float() && !interval::all_finite(self.dtype, &self.bytes()) => None,
             _ if self.len() > SMALL => Some(Interval::FINITE),
-
             _ => self.to_f64().map(Interval::around),
         })
     }

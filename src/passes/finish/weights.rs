@@ -152,7 +152,7 @@ fn rounding_error(tensor: &Tensor) -> Option<f64> {
     let worst = std::sync::Mutex::new((0.0_f32, 0.0_f32));
     let scanned = tensor.range().is_some()
         && tensor
-            .stream(&[], |_, piece| {
+            .stream(|_, piece| {
                 let weights = piece.as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes));
                 let (error, largest) = weights.fold((0.0_f32, 0.0_f32), |(error, largest), weight| {
                     (error.max((f16::from_f32(weight).to_f32() - weight).abs()), largest.max(weight.abs()))

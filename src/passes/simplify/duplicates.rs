@@ -46,6 +46,7 @@ pub fn merge(model: &mut Model, _: &Context) -> Result<usize> {
         }
     };
     // Most values have one reader, which has no twin. So a value's first reader waits until a second turns up.
+    // An entry is `None` until the value is read, and then holds the reader that waits, if one still does.
     let mut waiting: Vec<Option<Option<NodeId>>> = vec![None; model.value_limit()];
     for node in order {
         if is_quantized(model.view(node)) {
@@ -60,15 +61,15 @@ pub fn merge(model: &mut Model, _: &Context) -> Result<usize> {
             }
         }
         let is_size = model.view(node).result().is_some_and(|result| result.facts.contents.is_some());
-        let first = match model[node].input(0).filter(|_| !is_size).map(|input| &mut waiting[input.index()]) {
+        let earlier = match model[node].input(0).filter(|_| !is_size).map(|input| &mut waiting[input.index()]) {
             Some(unread @ None) => {
                 *unread = Some(Some(node));
                 continue;
             }
-            Some(Some(first)) => first.take(),
+            Some(Some(reader)) => reader.take(),
             None => None,
         };
-        for node in first.into_iter().chain([node]) {
+        for node in earlier.into_iter().chain([node]) {
             if let (Some(key), Some(output)) = (node_key(model, node), model[node].output(0)) {
                 unify(model, key, output);
             }

@@ -11,6 +11,11 @@ pub fn rule(_: &Context, node: NodeView) -> Option<Patch> {
     let terms = [node.source(0)?.of(Op::Conv)?.result()?, node.source(1)?.of(Op::Conv)?.result()?];
     // Uses by nodes come first.
     terms.iter().find(|term| matches!(term.uses().nth(1), Some(Use::Output(..))))?;
+    as_sum(node)
+}
+
+/// The Add `node` as a Sum.
+pub fn as_sum(node: NodeView) -> Option<Patch> {
     let mut builder = Builder::at(node);
     let sum = builder.node(Op::Sum, &node.inputs, Vec::new(), 1, true)[0];
     builder.replacing(node, sum)

@@ -1,8 +1,9 @@
 //! The runtime fuses an Add and a LayerNormalization of fixed sizes. In its newer releases the fused kernel takes eight
 //! times as long as the two apart. It does not fuse a Sum.
 
+use super::kept_outputs::as_sum;
 use crate::ir::{NodeView, Op};
-use crate::rewrite::{Builder, Context, Patch};
+use crate::rewrite::{Context, Patch};
 use crate::target::NORMALIZES_FASTER_APART;
 use crate::tensor::DType;
 
@@ -13,7 +14,5 @@ pub fn rule(context: &Context, node: NodeView) -> Option<Patch> {
     let is_whole = |index| node.shape(index).is_some_and(|shape| shape.ends_with(sizes));
     let is_fixed = sizes.iter().all(|size| size.known().is_some());
     (is_fixed && is_whole(0) && is_whole(1) && node.dtype(0) == Some(DType::F32)).then_some(())?;
-    let mut builder = Builder::at(node);
-    let sum = builder.node(Op::Sum, &node.inputs, Vec::new(), 1, true)[0];
-    builder.replacing(node, sum)
+    as_sum(node)
 }
