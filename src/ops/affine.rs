@@ -22,6 +22,13 @@ impl Affine {
         Self::parse_along(node, 1)
     }
 
+    /// The node that gives the input, if it `suits` and has no other reader, and the map. That node is looked at first,
+    /// as parsing reads every number.
+    pub fn after<'m>(node: NodeView<'m>, suits: impl Fn(NodeView) -> bool) -> Option<(NodeView<'m>, Self)> {
+        let source = (0..2).find_map(|index| node.private_source(index).filter(|&source| suits(source)))?;
+        Some((source, Self::parse(node)?))
+    }
+
     pub fn parse_along(node: NodeView, axis: usize) -> Option<Self> {
         match node.op {
             Op::BatchNormalization if axis == 1 => Self::batch_norm(node),

@@ -126,6 +126,17 @@ fn scale_rows<'a>(factors: &Tensor, first: usize, rows: impl Iterator<Item = &'a
     }
 }
 
+/// One sum would wait on each addition.
+fn dot(weights: &[f32], levels: &[f64]) -> f64 {
+    let term = |(&weight, level): (&f32, &f64)| f64::from(weight) * level;
+    let ((weights, last_weights), (levels, last_levels)) = (weights.as_chunks::<8>(), levels.as_chunks::<8>());
+    let mut sums = [0.0; 8];
+    for (weights, levels) in weights.iter().zip(levels) {
+        sums.iter_mut().zip(weights.iter().zip(levels)).for_each(|(sum, pair)| *sum += term(pair));
+    }
+    sums.into_iter().chain(last_weights.iter().zip(last_levels).map(term)).sum()
+}
+
 impl Tensor {
     /// A float16 tensor as float32.
     pub fn widened(&self) -> Self {
@@ -208,14 +219,17 @@ impl Tensor {
         row
     }
 
-    /// What one row of a filter makes of an input whose channels hold `levels` at every pixel.
-    pub fn row_times(&self, index: usize, levels: &[f64]) -> f64 {
-        let row = self.row(index);
-        let taps = row.len() / levels.len();
-        let along = |tap: usize| {
-            row[tap..].iter().step_by(taps).zip(levels).map(|(&weight, level)| f64::from(weight) * level).sum::<f64>()
-        };
-        (0..taps).map(along).sum()
+    /// Adds to `bias` what this filter makes of an input whose channels, over all groups, hold `levels` at every pixel.
+    pub fn add_response(&self, levels: &[f64], bias: &mut [f64]) {
+        let (depth, taps) = (self.dims[1], self.dims[2..].iter().product());
+        let (mut row, outputs) = (vec![0.0; depth * taps], bias.len() / (levels.len() / depth));
+        for (group, (levels, bias)) in levels.chunks(depth).zip(bias.chunks_mut(outputs)).enumerate() {
+            let levels: Vec<f64> = levels.iter().flat_map(|&level| std::iter::repeat_n(level, taps)).collect();
+            for (output, bias) in (group * outputs..).zip(bias) {
+                self.read_f32(output * row.len(), &mut row);
+                *bias += dot(&row, &levels);
+            }
+        }
     }
 
     /// Small tensors are read again and again by rules, so they are computed at once.

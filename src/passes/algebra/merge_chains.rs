@@ -65,8 +65,8 @@ fn after_conv(context: &Context, node: NodeView) -> Option<Patch> {
     if !context.pays(context.cost([source, node]), context.cost(builder.nodes())) {
         return None;
     }
-    for (output, bias) in bias.iter_mut().enumerate().filter(|_| first.bias.is_some()) {
-        *bias += outer.row_times(output, &inner_bias);
+    if first.bias.is_some() {
+        outer.add_response(&inner_bias, &mut bias);
     }
     let weight = builder.value(weight).constant()?.clone();
     let mut builder = Builder::at(node);

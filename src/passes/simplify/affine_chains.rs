@@ -34,8 +34,7 @@ fn is_rising(affine: &Affine) -> bool {
 
 fn upward(node: NodeView) -> Option<Patch> {
     // Elsewhere the runtime's own fusions look for these operators as they are.
-    let affine = Affine::parse(node).filter(|affine| is_feature_map(node, affine))?;
-    let source = node.model().producer(affine.input).filter(|source| source.sole_reader().is_some())?;
+    let (source, affine) = Affine::after(node, |_| true).filter(|(_, affine)| is_feature_map(node, affine))?;
     let mut builder = Builder::at(node);
     let result = match Affine::parse(source) {
         None if ops::concat_axis(source) == Some(1) => into_parts(&mut builder, source, &affine)?,

@@ -25,15 +25,10 @@ fn scaled(weight: &Tensor, group: usize, along_rows: bool, affine: &Affine) -> T
     }
 }
 
-/// The producer of the affine's input, if nothing else reads it.
-fn private_source<'m>(node: NodeView<'m>, affine: &Affine) -> Option<NodeView<'m>> {
-    node.model().producer(affine.input).filter(|&source| source.sole_reader().is_some() && !is_quantized(source))
-}
-
 /// `(W*x + b) * s + t = (s*W)*x + (s*b + t)`
 fn after_conv(node: NodeView) -> Option<Patch> {
-    let affine = Affine::parse(node)?;
-    let source = private_source(node, &affine)?;
+    let (source, affine) =
+        Affine::after(node, |source| matches!(source.op, Op::Conv | Op::ConvTranspose) && !is_quantized(source))?;
     let (conv, weight, bias) = Conv::with_constants(source).filter(|_| keeps_non_finite(source, &affine))?;
     let bias = bias.iter().enumerate().map(|(channel, bias)| bias * affine.scale(channel) + affine.shift(channel));
     let mut builder = Builder::at(source);
@@ -70,12 +65,7 @@ fn before_conv(node: NodeView) -> Option<Patch> {
         // A large shift cancels against the sum of products, and takes the result's digits with it.
         let is_mild = |channel| affine.shift(channel).abs() <= 256.0 * affine.scale(channel).abs();
         ((0..conv.inputs).all(is_mild) && weight.range().is_some()).then_some(())?;
-        let (depth, shifts) =
-            (weight.dims()[1], (0..conv.inputs).map(|channel| affine.shift(channel)).collect::<Vec<_>>());
-        for (output, bias) in bias.iter_mut().enumerate() {
-            let first = output / (conv.outputs / conv.group) * depth;
-            *bias += weight.row_times(output, &shifts[first..first + depth]);
-        }
+        weight.add_response(&(0..conv.inputs).map(|channel| affine.shift(channel)).collect::<Vec<_>>(), &mut bias);
     }
     builder.move_to(node);
     let folded = builder.conv_with(&conv, scaled(weight, conv.group, conv.is_transposed(), &affine), bias);
@@ -84,8 +74,7 @@ fn before_conv(node: NodeView) -> Option<Patch> {
 
 /// The same as [`after_conv`], for the columns of a Gemm.
 fn after_product(node: NodeView) -> Option<Patch> {
-    let affine = Affine::parse(node)?;
-    let source = private_source(node, &affine)?;
+    let (source, affine) = Affine::after(node, |source| source.op == Op::Gemm && !is_quantized(source))?;
     let gemm = Gemm::parse(source).filter(|gemm| gemm.beta.is_finite() && keeps_non_finite(source, &affine))?;
     let weight = source
         .constant(1)

@@ -11,6 +11,8 @@ use crate::rewrite::Context;
 
 /// A layer grows only if it is predicted to take at most this share of its time.
 const CLEAR_GAIN: f64 = 0.92;
+/// A step is paired with one along the other axis only if, alone, it takes at most this share.
+const PROMISING: f64 = 1.1;
 /// Each time a layer's weights grow by their own size, that counts as this share of its time.
 const PRICE_OF_GROWTH: f64 = 0.01;
 
@@ -49,12 +51,19 @@ impl Choices {
         let machine = &context.machine;
         let direct = machine.time(machine.conv(&layer.shape));
         let price = |plan: Plan| {
-            (
-                machine.time(plan.cost(machine, layer)) + direct * PRICE_OF_GROWTH * (plan.growth() - 1.0),
-                Method::Winograd(plan),
-            )
+            (machine.time(plan.cost(machine, layer)) + direct * PRICE_OF_GROWTH * (plan.growth() - 1.0), plan)
         };
-        let mut methods: Vec<(f64, Method)> = Plan::all(layer, &mut self.schemes).into_iter().map(price).collect();
+        let single =
+            [0, 1].map(|axis| Plan::along(axis, layer, &mut self.schemes).into_iter().map(price).collect::<Vec<_>>());
+
+        let steps = |axis: usize| {
+            let is_promising = |priced: &&(f64, Plan)| priced.0 < PROMISING * direct || !context.options.cost_model;
+            single[axis].iter().filter(is_promising).map(|priced| &priced.1.steps[0])
+        };
+        let nested: Vec<_> =
+            steps(0).flat_map(|height| steps(1).flat_map(|width| Plan::nested(height, width))).map(price).collect();
+        let plans = single.into_iter().flatten().chain(nested);
+        let mut methods: Vec<(f64, Method)> = plans.map(|(time, plan)| (time, Method::Winograd(plan))).collect();
         methods.extend((0..2).filter_map(|axis| Some((self.split_cost(context, layer, axis)?, Method::Split(axis)))));
         if !context.options.cost_model {
             // Tests should meet many methods, so the choice is scattered by the layer's sizes.

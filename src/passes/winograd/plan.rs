@@ -45,35 +45,33 @@ pub struct Layer {
 }
 
 impl Plan {
-    pub fn all(layer: &Layer, known: &mut Schemes) -> Vec<Self> {
-        let mut steps = |axis: usize| {
-            let extent = layer.shape.extents[axis];
-            let cuts = [extent.kernel]
-                .into_iter()
-                .chain([4, 3].into_iter().filter(|&longest| longest < extent.kernel.div_ceil(extent.stride)));
-            let make = || {
-                cuts.flat_map(|longest| (2..=7).filter_map(move |tile| Scheme::new(extent, tile, longest)))
-                    .map(Rc::new)
-                    .collect()
-            };
-            let schemes = known.entry(extent).or_insert_with(make).iter().cloned();
-            let is_banded = axis == 1
-                && layer.is_static[0]
-                && layer.shape.inputs * layer.shape.size[0] * layer.shape.extents[0].stride < MOST_ROWS * 8;
-            schemes
-                .filter(|scheme| scheme.points <= MOST_POINTS && (is_banded || scheme.early_tiles() == 0))
-                .map(|scheme| Step { axis, scheme, is_banded })
-                .collect::<Vec<_>>()
+    /// The plans that transform one axis.
+    pub fn along(axis: usize, layer: &Layer, known: &mut Schemes) -> Vec<Self> {
+        let extent = layer.shape.extents[axis];
+        let cuts = [extent.kernel]
+            .into_iter()
+            .chain([4, 3].into_iter().filter(|&longest| longest < extent.kernel.div_ceil(extent.stride)));
+        let make = || {
+            cuts.flat_map(|longest| (2..=7).filter_map(move |tile| Scheme::new(extent, tile, longest)))
+                .map(Rc::new)
+                .collect()
         };
-        let (heights, widths) = (steps(0), steps(1));
-        let mut plans: Vec<Vec<Step>> = heights.iter().chain(&widths).map(|step| vec![step.clone()]).collect();
-        for height in &heights {
-            for width in widths.iter().filter(|width| width.scheme.points * height.scheme.points <= MOST_POINTS_2D) {
-                plans.push(vec![height.clone(), width.clone()]);
-                plans.extend(width.is_banded.then(|| vec![width.clone(), height.clone()]));
-            }
-        }
-        plans.into_iter().map(|steps| Self { steps }).collect()
+        let schemes = known.entry(extent).or_insert_with(make).iter().cloned();
+        let is_banded = axis == 1
+            && layer.is_static[0]
+            && layer.shape.inputs * layer.shape.size[0] * layer.shape.extents[0].stride < MOST_ROWS * 8;
+        schemes
+            .filter(|scheme| scheme.points <= MOST_POINTS && (is_banded || scheme.early_tiles() == 0))
+            .map(|scheme| Self { steps: vec![Step { axis, scheme, is_banded }] })
+            .collect()
+    }
+
+    /// The plans that nest a step along the height and one along the width.
+    pub fn nested(height: &Step, width: &Step) -> impl Iterator<Item = Self> + use<> {
+        let is_accurate = width.scheme.points * height.scheme.points <= MOST_POINTS_2D;
+        let orders =
+            [is_accurate.then_some([height, width]), (is_accurate && width.is_banded).then_some([width, height])];
+        orders.map(|steps| Some(Self { steps: steps?.map(Step::clone).into() })).into_iter().flatten()
     }
 
     /// How many times as many weights it needs.
