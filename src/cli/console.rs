@@ -5,6 +5,7 @@ use std::path::Path;
 
 use anstyle::{AnsiColor, Style};
 use anyhow::{Context, Result};
+use bytes::Bytes;
 
 use super::Outcome;
 use crate::{Model, files};
@@ -19,12 +20,20 @@ pub fn is_standard(path: &Path) -> bool {
     path.as_os_str() == "-"
 }
 
+/// An input, for a message.
+pub fn name(path: &Path) -> String {
+    if is_standard(path) { "standard input".to_owned() } else { files::shown(path) }
+}
+
+/// The contents of `path`, or of standard input.
+pub fn read(path: &Path) -> Result<Bytes> {
+    let bytes = if is_standard(path) { files::read_stream(&mut io::stdin().lock()) } else { files::map(path) };
+    bytes.with_context(|| name(path))
+}
+
 /// The model at `path`, or on standard input.
 pub fn load(path: &Path) -> Result<Model> {
-    if !is_standard(path) {
-        return crate::load(path);
-    }
-    files::read_stream(&mut io::stdin().lock()).and_then(Model::from_bytes).context("standard input")
+    if is_standard(path) { Model::from_bytes(read(path)?).with_context(|| name(path)) } else { crate::load(path) }
 }
 
 /// Writes styled text to standard output.

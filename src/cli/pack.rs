@@ -1,13 +1,12 @@
 //! The `pack` command.
 
-use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 
 use super::Outcome;
-use super::console::{self, YELLOW};
+use super::console::{self, YELLOW, name, read};
 use crate::pack::{Array, Filters, Layout, NPY_MAGIC, Precision};
 use crate::{Model, files};
 
@@ -94,16 +93,6 @@ fn pack_model(args: &Args, bytes: Bytes, layouts: &[Layout]) -> Result<()> {
 
 pub fn oriented(layout: &Layout, flip: bool) -> Result<Layout> {
     if flip { layout.clone().flipped() } else { Ok(layout.clone()) }
-}
-
-pub fn read(input: &Path) -> Result<Bytes> {
-    let bytes =
-        if console::is_standard(input) { files::read_stream(&mut io::stdin().lock()) } else { files::map(input) };
-    bytes.with_context(|| name(input))
-}
-
-fn name(input: &Path) -> String {
-    if console::is_standard(input) { "standard input".to_owned() } else { files::shown(input) }
 }
 
 impl Output {

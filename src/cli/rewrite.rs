@@ -114,7 +114,7 @@ fn write_text(path: &Path, text: &str) -> Result<()> {
 fn rewrite(args: &Args, options: &Options, job: &Job, rules: &mut String) -> Result<Outcome> {
     let mut model = console::load(job.input)?;
     let original = (args.verify || args.dump_after.is_some() || !args.report.is_empty()).then(|| model.clone());
-    let name = || shown(job.input);
+    let name = || console::name(job.input);
     if let (Some(pass), Some(mut partial)) = (&args.dump_after, original.clone()) {
         crate::optimize(&mut partial, &Options { stop_after: Some(pass.clone()), ..options.clone() })
             .with_context(name)?;

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::Outcome;
-use super::pack::{Output, oriented, read};
+use super::console::read;
+use super::pack::{Output, oriented};
 use crate::pack::Layout;
 
 #[derive(clap::Args)]

@@ -12,7 +12,7 @@ use crate::files;
 use crate::tensor::{DType, Rope, Tensor};
 
 pub const MAGIC: &[u8] = b"\x93NUMPY";
-const SUPPORTED: &str = "only float16, float32 and float64 can be packed";
+const PACKABLE: &str = "only float16, float32 and float64 can be packed";
 
 impl Array {
     /// Maps the `.npy` file at `path`, which must not change while the array is in use. Float64 is rounded to float32.
@@ -23,27 +23,17 @@ impl Array {
 
     /// [`load`](Self::load) for a file in memory.
     pub fn from_npy(bytes: impl AsRef<[u8]> + Send + 'static) -> Result<Self> {
-        let bytes = Bytes::from_owner(bytes);
-        screen_header(&bytes)?;
-        let mut rest = &bytes[..];
-        // The parser's own messages are diagrams of several lines.
-        let header = NpyHeader::from_reader(&mut rest).ok().context("its header is damaged")?;
-        let (dtype, size, endianness) = element_type(&header)?;
-        let shape = header.shape().iter().map(|&size| usize::try_from(size)).collect::<Result<Vec<_>, _>>()?;
-        let (needed, found) = (element_count(&shape)? * size, rest.len());
-        ensure!(needed == found, "its shape {shape:?} needs {needed} bytes of data, but it has {found}");
-
-        let mut data = bytes.slice_ref(rest);
-        if endianness == Endianness::Big {
-            data = data.chunks(size).flat_map(|item| item.iter().rev().copied()).collect();
-        }
-        let stored = match dtype {
+        let (stored, is_column_major) = decode(Bytes::from_owner(bytes), DType::is_float, PACKABLE)?;
+        element_count(stored.dims())?;
+        let stored = match stored.dtype() {
             DType::F64 => {
-                Tensor::from_floats(DType::F32, shape, data.as_chunks().0.iter().map(|&item| f64::from_le_bytes(item)))
+                let bytes = stored.bytes();
+                let values = bytes.as_chunks().0.iter().map(|&item| f64::from_le_bytes(item));
+                Tensor::from_floats(DType::F32, stored.dims().to_vec(), values)
             }
-            _ => Tensor::from_bytes(dtype, shape, data),
+            _ => stored,
         };
-        Ok(Self { stored, is_column_major: header.order() == Order::Fortran })
+        Ok(Self { stored, is_column_major })
     }
 
     /// Writes a `.npy` file, whole or not at all, without holding the array in memory.
@@ -68,9 +58,37 @@ impl Array {
     }
 }
 
+/// A file of any numbers or of bools, in row-major order.
+#[cfg(feature = "runtime")]
+pub fn read(file: Bytes) -> Result<Tensor> {
+    let (stored, is_column_major) = decode(file, |_| true, "only real numbers and bools can be read")?;
+    let is_column_major = is_column_major && stored.len() > 0;
+    Ok(Array { stored, is_column_major }.row_major())
+}
+
+/// The elements as they are stored, and whether that is in column-major order. `supported` tells what `accepts` does.
+fn decode(file: Bytes, accepts: fn(DType) -> bool, supported: &str) -> Result<(Tensor, bool)> {
+    screen_header(&file, supported)?;
+    let mut rest = &file[..];
+    // The parser's own messages are diagrams of several lines.
+    let header = NpyHeader::from_reader(&mut rest).ok().context("its header is damaged")?;
+    let Some((dtype, size, endianness)) = element_type(&header).filter(|found| accepts(found.0)) else {
+        bail!("its elements are {}; {supported}", header.dtype().descr())
+    };
+    let shape = header.shape().iter().map(|&size| usize::try_from(size)).collect::<Result<Vec<_>, _>>()?;
+    let (needed, found) = (shape.iter().fold(size, |len, &size| len.saturating_mul(size)), rest.len());
+    ensure!(needed == found, "its shape {shape:?} needs {needed} bytes of data, but it has {found}");
+
+    let mut data = file.slice_ref(rest);
+    if endianness == Endianness::Big {
+        data = data.chunks(size).flat_map(|item| item.iter().rev().copied()).collect();
+    }
+    Ok((Tensor::from_bytes(dtype, shape, data), header.order() == Order::Fortran))
+}
+
 /// `npyz` trusts a header: it allocates the stated length, backtracks over nested brackets and multiplies sizes
 /// unchecked. So it only gets to see headers that are short, flat and small in their numbers.
-pub fn screen_header(bytes: &[u8]) -> Result<()> {
+fn screen_header(bytes: &[u8], supported: &str) -> Result<()> {
     const LONGEST: usize = 10_000;
     let (len, rest) = match bytes.strip_prefix(MAGIC).context("it is not a NumPy .npy file")? {
         [1, _, a, b, rest @ ..] => (usize::from(u16::from_le_bytes([*a, *b])), rest),
@@ -79,7 +97,7 @@ pub fn screen_header(bytes: &[u8]) -> Result<()> {
     };
     let text = String::from_utf8_lossy(rest.get(..len).context("its header is cut short")?);
     ensure!(len <= LONGEST, "its header is too long");
-    ensure!(!text.contains('['), "it holds records or dates; {SUPPORTED}");
+    ensure!(!text.contains('['), "it holds records or dates; {supported}");
     ensure!(text.matches(['(', '{']).count() == 2, "its header is damaged");
     let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
     let mut numbers = words.filter(|word| word.starts_with(|c: char| c.is_ascii_digit()));
@@ -88,13 +106,16 @@ pub fn screen_header(bytes: &[u8]) -> Result<()> {
 }
 
 /// With its size in bytes.
-fn element_type(header: &NpyHeader) -> Result<(DType, usize, Endianness)> {
-    if let npyz::DType::Plain(name) = header.dtype()
-        && name.type_char() == TypeChar::Float
-        && let Some(size) = name.num_bytes()
-        && let Some(dtype) = [DType::F16, DType::F32, DType::F64].into_iter().find(|dtype| dtype.size() == Some(size))
-    {
-        return Ok((dtype, size, name.endianness()));
-    }
-    bail!("its elements are {}; {SUPPORTED}", header.dtype().descr())
+fn element_type(header: &NpyHeader) -> Option<(DType, usize, Endianness)> {
+    let npyz::DType::Plain(name) = header.dtype() else { return None };
+    let dtype = match (name.type_char(), name.size_field().checked_mul(8)?) {
+        (TypeChar::Bool, 8) => DType::BOOL,
+        (TypeChar::Float, 16) => DType::F16,
+        (TypeChar::Float, 32) => DType::F32,
+        (TypeChar::Float, 64) => DType::F64,
+        (TypeChar::Int, bits) => DType::named(&format!("int{bits}"))?,
+        (TypeChar::Uint, bits) => DType::named(&format!("uint{bits}"))?,
+        _ => return None,
+    };
+    Some((dtype, dtype.size()?, name.endianness()))
 }

@@ -2,12 +2,10 @@
 
 use std::io::{Cursor, Read};
 
-use anyhow::{Context, Result, bail, ensure};
-use npyz::{Endianness, NpyHeader, Order, TypeChar};
+use anyhow::{Context, Result};
 
 use super::Tensors;
-use crate::pack::npy::screen_header;
-use crate::tensor::{DType, Tensor};
+use crate::pack::npy;
 
 /// The most bytes that the arrays of one archive may unpack to.
 const LARGEST: u64 = 1 << 31;
@@ -19,40 +17,41 @@ pub fn read(file: &[u8]) -> Result<Tensors> {
         let entry = archive.by_index(index)?;
         let name = entry.name()?.into_owned();
         let name = name.strip_suffix(".npy").unwrap_or(&name);
-        let size = entry.size();
+        let (size, mut contents) = (entry.size(), Vec::new());
         budget = budget.checked_sub(size).context("its arrays pass 2 GiB")?;
-        tensors.push((name.to_owned(), array(entry.take(size)).with_context(|| format!("array {name}"))?));
+        let array =
+            entry.take(size).read_to_end(&mut contents).map_err(Into::into).and_then(|_| npy::read(contents.into()));
+        tensors.push((name.to_owned(), array.with_context(|| format!("array {name}"))?));
     }
     Ok(tensors)
 }
 
-fn array(mut file: impl Read) -> Result<Tensor> {
-    let mut contents = Vec::new();
-    file.read_to_end(&mut contents)?;
-    screen_header(&contents)?;
-    let mut bytes = &contents[..];
-    let header = NpyHeader::from_reader(&mut bytes)?;
-    let dtype =
-        element_type(&header.dtype()).with_context(|| format!("type {} is not supported", header.dtype().descr()))?;
-    if header.order() == Order::Fortran {
-        bail!("it is in Fortran order; save it through numpy.ascontiguousarray");
-    }
-    let dims: Vec<usize> = header.shape().iter().map(|&size| size as usize).collect();
-    let len = dtype.size().and_then(|size| dims.iter().try_fold(size, |len, &dim| len.checked_mul(dim)));
-    ensure!(len == Some(bytes.len()), "{} bytes do not fit {dtype}{dims:?}", bytes.len());
-    Ok(Tensor::from_bytes(dtype, dims, bytes.to_vec().into()))
-}
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
 
-fn element_type(dtype: &npyz::DType) -> Option<DType> {
-    let npyz::DType::Plain(plain) = dtype else { return None };
-    match (plain.type_char(), plain.size_field().checked_mul(8)?) {
-        _ if plain.endianness() == Endianness::Big => None,
-        (TypeChar::Bool, _) => Some(DType::BOOL),
-        (TypeChar::Float, 16) => Some(DType::F16),
-        (TypeChar::Float, 32) => Some(DType::F32),
-        (TypeChar::Float, 64) => Some(DType::F64),
-        (TypeChar::Int, bits) => DType::named(&format!("int{bits}")),
-        (TypeChar::Uint, bits) => DType::named(&format!("uint{bits}")),
-        _ => None,
+    use super::*;
+
+    fn only_array(descr: &str, is_fortran: &str, shape: &str, data: &[u8]) -> crate::tensor::Tensor {
+        let header = format!("{{'descr': '{descr}', 'fortran_order': {is_fortran}, 'shape': {shape}, }}\n");
+        let mut archive = zip::ZipWriter::new(Cursor::new(Vec::new()));
+        archive.start_file("x.npy", zip::write::SimpleFileOptions::default()).unwrap();
+        let len = (header.len() as u16).to_le_bytes();
+        archive.write_all(&[npy::MAGIC, &[1, 0], &len, header.as_bytes(), data].concat()).unwrap();
+        read(archive.finish().unwrap().get_ref()).unwrap().remove(0).1
+    }
+
+    #[test]
+    fn arrays_are_read_in_either_order_of_axes_and_of_bytes() {
+        let (rows, columns) = ([1_i64, 2, 3, 4, 5, 6], [1_i64, 4, 2, 5, 3, 6]);
+        for array in [
+            only_array("<i8", "False", "(2, 3)", &rows.map(i64::to_le_bytes).concat()),
+            only_array(">i8", "True", "(2, 3)", &columns.map(i64::to_be_bytes).concat()),
+            only_array("|u1", "True", "(2, 3)", &columns.map(|value| value as u8)),
+        ] {
+            assert_eq!((array.dims(), array.to_i64().unwrap()), (&[2, 3][..], rows.to_vec()));
+        }
+        assert_eq!(only_array("<f4", "True", "(0, 3)", &[]).dims(), [0, 3]);
+        assert_eq!(only_array("|b1", "True", "()", &[1]).to_i64().unwrap(), [1]);
     }
 }

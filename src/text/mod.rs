@@ -22,14 +22,15 @@ pub use parse::parse;
 
 /// The language of a dump.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 #[non_exhaustive]
 pub enum DumpFormat {
-    /// One node a line, which [`Model::from_text`](crate::Model::from_text) reads.
+    /// One node a line, which `Model::from_text` reads
     #[default]
     Text,
-    /// The same content, for programs.
+    /// The same content, for programs
     Json,
-    /// A picture of the main graph, for Graphviz.
+    /// A picture of the main graph, for Graphviz
     Dot,
 }
 
