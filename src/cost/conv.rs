@@ -70,6 +70,11 @@ impl ConvShape {
         self.pixels() * self.outputs as f64
     }
 
+    /// Whether its maps overflow a core's part of the shared cache.
+    pub fn spills(&self) -> bool {
+        self.input_len() + self.output_len() > 2.0 * FAR
+    }
+
     pub fn taps(&self) -> f64 {
         self.extents[0].kernel as f64 * self.extents[1].kernel as f64
     }

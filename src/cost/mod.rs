@@ -139,6 +139,11 @@ impl Machine {
         self.spread(work, products * (columns * (rows * depth) as f64 / 65_536.0).max(1.0))
     }
 
+    /// One turn of a Scan.
+    pub fn turn(&self) -> Work {
+        Unit::Node.times(40.0)
+    }
+
     /// A Reshape.
     pub fn view(&self) -> Work {
         Unit::Node.times(0.4)

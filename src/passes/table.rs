@@ -140,6 +140,7 @@ mod groups {
         rule("plain-upsampling", blocked::plain_upsampling::rule, "Leave the blocked layout before a final upsampling has grown the height"),
     ];
     pub const WINOGRAD: &[Pass] = &[
+        sweep("strips", winograd::strips::cut, "Convolve a map that fits no cache a strip of rows at a time"),
         sweep("winograd", winograd::transform, "Convolve with fewer multiplications, and larger filters"),
     ];
     pub const ADDS: &[Pass] = &[

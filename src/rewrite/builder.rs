@@ -3,23 +3,32 @@
 use std::sync::Arc;
 
 use super::Patch;
-use crate::ir::{Attribute, Dim, Extra, Facts, Model, Node, NodeId, NodeView, Op, Scope, Source, Value, ValueId};
+use crate::ir::{
+    Attribute, Declared, Dim, Extra, Facts, GraphId, Model, Node, NodeId, NodeView, Op, Scope, Source, Value, ValueId,
+};
 use crate::ops;
-use crate::tensor::{Interval, Tensor};
+use crate::tensor::{DType, Interval, Tensor};
 
 pub struct Builder<'m> {
-    /// New nodes join this node's graph, stand in its place, and are named after it.
+    /// New nodes stand in this node's place, and are named after it.
     anchor: NodeView<'m>,
+    /// The graph that they join.
+    graph: GraphId,
     patch: Patch,
 }
 
 impl<'m> Builder<'m> {
     pub fn at(anchor: NodeView<'m>) -> Self {
-        Self { anchor, patch: Patch::default() }
+        Self { anchor, graph: anchor.graph, patch: Patch::default() }
     }
 
     pub fn move_to(&mut self, anchor: NodeView<'m>) {
-        self.anchor = anchor;
+        (self.anchor, self.graph) = (anchor, anchor.graph);
+    }
+
+    /// Puts the next nodes in another graph than the anchor's.
+    pub fn enter(&mut self, graph: GraphId) {
+        self.graph = graph;
     }
 
     pub fn anchor(&self) -> NodeView<'m> {
@@ -55,6 +64,13 @@ impl<'m> Builder<'m> {
     pub fn assume_shape(&mut self, id: ValueId, shape: Vec<Dim>) {
         if let Some(value) = self.pending(id) {
             value.facts.shape = Some(shape);
+        }
+    }
+
+    /// States a new value's type in the file too, where inference could not find it again.
+    pub fn declare(&mut self, id: ValueId, dtype: DType) {
+        if let Some(value) = self.pending(id) {
+            (value.facts.dtype, value.declared) = (Some(dtype), Some(Box::new(Declared::tensor(dtype, None))));
         }
     }
 
@@ -102,7 +118,7 @@ impl<'m> Builder<'m> {
             inputs: inputs[..present].to_vec(),
             outputs: vec![None; count],
             attributes,
-            graph: anchor.graph,
+            graph: self.graph,
             origin: anchor.origin.clone(),
             extra: if succeeds { anchor.extra.clone() } else { Extra::new() },
         };
@@ -142,6 +158,11 @@ impl<'m> Builder<'m> {
     /// Makes every reader of `old`, the new nodes included, read `new`.
     pub fn replace(&mut self, old: ValueId, new: ValueId) {
         self.patch.replacements.push((old, new));
+    }
+
+    /// Makes `value` an output of `graph`.
+    pub fn give(&mut self, graph: GraphId, value: ValueId) {
+        self.patch.outputs.push((graph, value));
     }
 
     /// The nodes added so far.

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::ir::{Model, Node, NodeId, Use, Value, ValueId};
+use crate::ir::{Declared, GraphId, Model, Node, NodeId, Port, Use, Value, ValueId};
 use crate::ops;
 
 /// New nodes, and the values that they take over from.
@@ -11,6 +11,8 @@ pub struct Patch {
     /// Their ids follow on from the model's.
     pub(super) values: Vec<Value>,
     pub(super) nodes: Vec<Node>,
+    /// New outputs of subgraphs.
+    pub(super) outputs: Vec<(GraphId, ValueId)>,
     /// `(old, new)`, which must be equal in every run of the model.
     pub(super) replacements: Vec<(ValueId, ValueId)>,
 }
@@ -26,6 +28,10 @@ impl Patch {
         let first_new = model.value_limit();
         let mut loose: Vec<ValueId> = self.values.into_iter().map(|value| model.add_value(value)).collect();
         let mut touched: Vec<NodeId> = self.nodes.into_iter().map(|node| model.add_node(node)).collect();
+        for (graph, value) in self.outputs {
+            let declared = model[value].facts.dtype.map(|dtype| Declared::tensor(dtype, None)).unwrap_or_default();
+            model.add_output(graph, Port { name: model[value].name.clone(), value, declared });
+        }
         let mut successors = FxHashMap::default();
         for (old, mut new) in self.replacements {
             while let Some(&next) = successors.get(&new) {

@@ -18,7 +18,7 @@ pub fn blocked_values(model: &Model) -> Vec<bool> {
                 Op::ReorderOutput => node.flag("channels_last") && reads_view(model, node) && wanted[output.index()],
                 // It may be lent a view of plain data, with pixels for lanes.
                 Op::BlockedUpsample if reads_view(model, node) => reads_blocked,
-                Op::If => node
+                _ if node.subgraphs().next().is_some() => node
                     .subgraphs()
                     .filter_map(|graph| model[graph].outputs().get(slot))
                     .any(|port| blocked[port.value.index()]),

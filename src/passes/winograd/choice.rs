@@ -47,6 +47,12 @@ impl Choices {
         Rc::clone(&self.ranked[layer])
     }
 
+    /// The nanoseconds that `layer` takes by its best method, or directly.
+    pub fn time(&mut self, context: &Context, layer: &Layer) -> f64 {
+        let direct = || context.machine.time(context.machine.conv(&layer.shape));
+        self.methods(context, layer).first().map_or_else(direct, |best| best.0)
+    }
+
     fn rank(&mut self, context: &Context, layer: &Layer) -> Vec<(f64, Method)> {
         let machine = &context.machine;
         let direct = machine.time(machine.conv(&layer.shape));
@@ -91,7 +97,7 @@ impl Choices {
                 has_activation: is_last && layer.has_activation,
                 ..*layer
             };
-            self.methods(context, &part).first().map_or_else(|| machine.time(machine.conv(&shape)), |best| best.0)
+            self.time(context, &part)
         };
         let parts: f64 = halves(layer.shape.extents[axis])?.into_iter().zip([false, true]).map(part).sum();
         Some(parts + machine.time(machine.epilogue(layer.shape.output_len(), true, None)))

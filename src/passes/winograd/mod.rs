@@ -4,11 +4,12 @@ mod build;
 mod choice;
 mod plan;
 mod scheme;
+pub mod strips;
 
 use anyhow::Result;
 
 use super::blocked::fuse;
-use crate::cost::ConvShape;
+
 use crate::ir::{GraphId, Model, NodeView, Op, ValueId};
 use crate::ops::Conv;
 use crate::options::Goal;
@@ -44,16 +45,19 @@ pub fn transform(model: &mut Model, context: &Context) -> Result<usize> {
     Ok(count)
 }
 
-fn rewrite(context: &Context, choices: &mut Choices, node: NodeView) -> Option<Patch> {
+/// The convolution of `node`, if it can be transformed.
+fn candidate(context: &Context, node: NodeView) -> Option<Conv> {
     let conv =
         Conv::parse(node.of(Op::BlockedConv)?).filter(|conv| conv.window.is_explicit() && conv.window.taps() > 1)?;
     let is_short = conv.window.extents.iter().all(|extent| {
         extent.kernel <= LONGEST_KERNEL && extent.stride <= LONGEST_STRIDE && extent.dilation <= LONGEST_DILATION
     });
     // The transforms mix pixels that the original keeps apart, and rely on their cancelling.
-    if !is_short || conv.inputs / conv.group < context.machine.lanes() || !node.value(0)?.is_finite() {
-        return None;
-    }
+    (is_short && conv.inputs / conv.group >= context.machine.lanes() && node.value(0)?.is_finite()).then_some(conv)
+}
+
+fn rewrite(context: &Context, choices: &mut Choices, node: NodeView) -> Option<Patch> {
+    let conv = candidate(context, node)?;
     let mut builder = Builder::at(node);
     let result = faster(context, choices, &mut builder, &conv)?;
     builder.replacing(node, result)
@@ -62,13 +66,7 @@ fn rewrite(context: &Context, choices: &mut Choices, node: NodeView) -> Option<P
 /// `conv` by the best method that can be built. What a failed attempt leaves behind has no reader, and is swept away.
 fn faster(context: &Context, choices: &mut Choices, builder: &mut Builder, conv: &Conv) -> Option<ValueId> {
     let input = builder.shape(conv.input)?;
-    let is_static = [2, 3].map(|axis| input[axis].known().is_some());
-    let layer = Layer {
-        shape: ConvShape::of(conv, &input)?,
-        is_static,
-        has_sum: conv.sum.is_some(),
-        has_activation: conv.activation.is_some(),
-    };
+    let layer = Layer::of(conv, &input)?;
     choices.methods(context, &layer).iter().take(8).find_map(|(_, method)| match method {
         Method::Winograd(plan) => build::build(builder, conv, plan, &conv.output(&input[2..])),
         Method::Split(axis) => {

@@ -6,7 +6,8 @@ use rustc_hash::FxHashMap;
 
 use super::scheme::{Scheme, bands};
 use crate::cost::{ConvShape, Work};
-use crate::ops::Extent;
+use crate::ir::Dim;
+use crate::ops::{Conv, Extent};
 use crate::target::Machine;
 
 /// The most points along one axis, and the most for the product over both, that keep errors near those of the direct
@@ -42,6 +43,17 @@ pub struct Layer {
     pub is_static: [bool; 2],
     pub has_sum: bool,
     pub has_activation: bool,
+}
+
+impl Layer {
+    pub fn of(conv: &Conv, input: &[Dim]) -> Option<Self> {
+        Some(Self {
+            shape: ConvShape::of(conv, input)?,
+            is_static: [2, 3].map(|axis| input[axis].known().is_some()),
+            has_sum: conv.sum.is_some(),
+            has_activation: conv.activation.is_some(),
+        })
+    }
 }
 
 impl Plan {
