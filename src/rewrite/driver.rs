@@ -26,7 +26,12 @@ pub struct Context<'a> {
 impl Context<'_> {
     /// Whether a rewrite from `before` to `after` is worth making. Small predicted gains are within the model's error.
     pub fn pays(&self, before: Work, after: Work) -> bool {
-        !self.options.cost_model || self.machine.time(after) < 0.95 * self.machine.time(before)
+        self.saves(self.machine.time(before), self.machine.time(after))
+    }
+
+    /// [`pays`](Self::pays), for nanoseconds.
+    pub fn saves(&self, before: f64, after: f64) -> bool {
+        !self.options.cost_model || after < 0.95 * before
     }
 
     /// Whether a rewrite may turn `before` weights into `after`.

@@ -82,8 +82,7 @@ impl Strips {
             Some((strips.time(context, choices, &layer)?, strips))
         });
         let (time, strips) = priced.min_by(|a, b| a.0.total_cmp(&b.0))?;
-        // No margin is asked for, as whole layers wait longer on memory than the cost model expects.
-        (time < choices.time(context, &layer) || !context.options.cost_model).then_some(strips)
+        context.saves(choices.time(context, &layer), time).then_some(strips)
     }
 
     /// The maps that are cut, and the windows that read them along the height.
