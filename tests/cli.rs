@@ -313,3 +313,20 @@ fn the_guard_stops_a_model_on_the_wrong_cpu() {
     folder.forget_target("out.onnx");
     folder.expect("verify in.onnx out.onnx", 1, &[&format!("built with --target {foreign}"), "--target portable"]);
 }
+
+#[test]
+fn a_shared_filter_is_transformed_once() {
+    let size = |second: &str| {
+        let folder = Folder::with(&format!(
+            "graph main (x: float[1,128,28,28]) -> (y) {{
+                w = float[128,128,3,3]
+                a = Conv<pads=[1,1,1,1]>(x, w)
+                b = Relu(a)
+                y = Conv<pads=[1,1,1,1]>(b, {second})
+            }}"
+        ));
+        folder.expect("in.onnx -o out.onnx --target avx2 --cores 1", 0, &["2 by Winograd"]);
+        folder.read("out.onnx").len() as f64
+    };
+    assert!(size("w") < 0.55 * size("float[128,128,3,3]"));
+}

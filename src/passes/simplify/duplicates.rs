@@ -9,7 +9,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::ir::{Attr, Dim, GraphId, Model, NodeId, Op, ValueId};
 use crate::rewrite::{Context, is_quantized};
-use crate::tensor::{DType, SMALL};
+use crate::tensor::{DType, Matrix, Recipe, SMALL};
 
 pub fn remove_dead(model: &mut Model, _: &Context) -> Result<usize> {
     let before = model.nodes_under(GraphId::MAIN).count();
@@ -23,6 +23,8 @@ pub fn remove_dead(model: &mut Model, _: &Context) -> Result<usize> {
 #[derive(PartialEq, Eq, Hash)]
 enum Key {
     Constant(DType, Vec<usize>, Bytes),
+    /// A transformed filter: its shape, the identity of its base, and the bits of its mixes.
+    Mixed(Vec<usize>, usize, Vec<u64>),
     /// Sizes, however they were computed.
     Sizes(GraphId, Option<DType>, Option<Vec<Dim>>, Vec<Option<Dim>>),
     Node(GraphId, Op, Vec<Option<ValueId>>, Vec<(Cow<'static, str>, AttrKey)>),
@@ -81,11 +83,19 @@ pub fn merge(model: &mut Model, _: &Context) -> Result<usize> {
 }
 
 fn constant_key(model: &Model, value: ValueId) -> Option<Key> {
-    let tensor = model[value]
-        .constant()
-        .filter(|tensor| tensor.len() <= SMALL && tensor.dtype().size().is_some() && tensor.recipe().is_none())?;
+    let tensor = model[value].constant()?;
+    let key = match tensor.recipe() {
+        None if tensor.len() <= SMALL && tensor.dtype().size().is_some() => {
+            Key::Constant(tensor.dtype(), tensor.dims().to_vec(), tensor.bytes())
+        }
+        Some(Recipe::Mixed(filter)) => {
+            let bits = filter.mixes.iter().flat_map(Matrix::values).map(|entry| entry.to_bits());
+            Key::Mixed(tensor.dims().to_vec(), filter.base.identity(), bits.collect())
+        }
+        _ => return None,
+    };
     let is_output = model[value].readers().count() < model[value].uses().len();
-    (!is_output).then(|| Key::Constant(tensor.dtype(), tensor.dims().to_vec(), tensor.bytes()))
+    (!is_output).then_some(key)
 }
 
 fn node_key(model: &Model, id: NodeId) -> Option<Key> {
