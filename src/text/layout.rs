@@ -52,6 +52,11 @@ fn read_as_blocked(model: &Model, order: &[NodeId]) -> Vec<bool> {
             _ => node.present_outputs().any(|output| wanted[output.index()] && may_be_blocked(model, output)),
         };
         node.present_inputs().for_each(|input| wanted[input.index()] |= wants);
+        for graph in node.subgraphs() {
+            for (port, output) in model[graph].outputs().iter().zip(&node.outputs) {
+                wanted[port.value.index()] |= output.is_some_and(|output| wanted[output.index()]);
+            }
+        }
     }
     wanted
 }

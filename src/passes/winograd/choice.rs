@@ -53,6 +53,18 @@ impl Choices {
         self.methods(context, layer).first().map_or_else(direct, |best| best.0)
     }
 
+    /// The nanoseconds that the best method for `layer` takes if its output turns out to have `size`.
+    pub fn time_at(&mut self, context: &Context, layer: &Layer, size: [usize; 2]) -> f64 {
+        let machine = &context.machine;
+        match self.methods(context, layer).first() {
+            None => machine.time(machine.conv(&layer.at(size).shape)),
+            Some((_, Method::Winograd(plan))) => machine.time(plan.cost(machine, &layer.at(size))),
+            Some((_, Method::Split(axis))) => {
+                parts(layer, *axis).iter().flatten().map(|part| self.time_at(context, part, size)).sum()
+            }
+        }
+    }
+
     fn rank(&mut self, context: &Context, layer: &Layer) -> Vec<(f64, Method)> {
         let machine = &context.machine;
         let direct = machine.time(machine.conv(&layer.shape));
@@ -87,19 +99,18 @@ impl Choices {
 
     fn split_cost(&mut self, context: &Context, layer: &Layer, axis: usize) -> Option<f64> {
         let machine = &context.machine;
-        let part = |(extent, is_last): (Extent, bool)| {
-            let mut extents = layer.shape.extents;
-            extents[axis] = extent;
-            let shape = ConvShape { extents, ..layer.shape };
-            let part = Layer {
-                shape,
-                has_sum: is_last || layer.has_sum,
-                has_activation: is_last && layer.has_activation,
-                ..*layer
-            };
-            self.time(context, &part)
-        };
-        let parts: f64 = halves(layer.shape.extents[axis])?.into_iter().zip([false, true]).map(part).sum();
+        let parts: f64 = parts(layer, axis)?.iter().map(|part| self.time(context, part)).sum();
         Some(parts + machine.time(machine.epilogue(layer.shape.output_len(), true, None)))
     }
+}
+
+/// The two layers that a split along `axis` makes.
+fn parts(layer: &Layer, axis: usize) -> Option<[Layer; 2]> {
+    let part = |extent: Extent, has_sum: bool, has_activation: bool| {
+        let mut extents = layer.shape.extents;
+        extents[axis] = extent;
+        Layer { shape: ConvShape { extents, ..layer.shape }, has_sum, has_activation, ..*layer }
+    };
+    let [outer, middle] = halves(layer.shape.extents[axis])?;
+    Some([part(outer, layer.has_sum, false), part(middle, true, layer.has_activation)])
 }

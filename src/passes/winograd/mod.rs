@@ -4,15 +4,17 @@ mod build;
 mod choice;
 mod plan;
 mod scheme;
+mod small_inputs;
 pub mod strips;
 
 use anyhow::Result;
 
 use super::blocked::fuse;
+use super::finish::portable;
 
 use crate::ir::{GraphId, Model, NodeView, Op, ValueId};
 use crate::ops::Conv;
-use crate::options::Goal;
+use crate::options::{Goal, Target};
 use crate::rewrite::{Builder, Context, Patch};
 use crate::tensor::Matrix;
 use choice::{Choices, Method};
@@ -29,7 +31,12 @@ pub fn transform(model: &mut Model, context: &Context) -> Result<usize> {
         return Ok(0);
     }
     let (mut count, mut choices) = (0, Choices::default());
+    let may_branch = allows_subgraphs(context) && portable::misjudged_pool(model).is_none();
     for node in model.deep_order(GraphId::MAIN) {
+        let threshold = (may_branch && model.is_live(node))
+            .then(|| small_inputs::threshold(context, &mut choices, model.view(node)));
+        let node =
+            threshold.flatten().and_then(|threshold| small_inputs::branch(model, node, threshold)).unwrap_or(node);
         if let Some(patch) = model.is_live(node).then(|| rewrite(context, &mut choices, model.view(node))).flatten() {
             let first_new = model.node_limit();
             // The last step of a transform may be able to take the activation back.
@@ -43,6 +50,11 @@ pub fn transform(model: &mut Model, context: &Context) -> Result<usize> {
         }
     }
     Ok(count)
+}
+
+/// The runtime loses what a subgraph captures when it inlines the Ifs around it, as it does in a portable file.
+fn allows_subgraphs(context: &Context) -> bool {
+    context.options.target != Target::Portable
 }
 
 /// The convolution of `node`, if it can be transformed.

@@ -54,6 +54,11 @@ impl Layer {
             has_activation: conv.activation.is_some(),
         })
     }
+
+    /// The same layer with an output of `size`.
+    pub fn at(&self, size: [usize; 2]) -> Self {
+        Self { shape: ConvShape { size, ..self.shape }, ..*self }
+    }
 }
 
 impl Plan {

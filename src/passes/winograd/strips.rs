@@ -10,7 +10,7 @@ use crate::ir::{
     Attr, Attribute, Declared, Dim, Facts, GraphId, Model, NodeView, Op, OpName, Port, Source, Value, ValueId,
 };
 use crate::ops::{Conv, Extent, Pool, Window};
-use crate::options::{Goal, Target};
+use crate::options::Goal;
 use crate::rewrite::{Builder, Context, Patch};
 use crate::tensor::{DType, Tensor};
 
@@ -24,8 +24,7 @@ const COMPUTED_PADS: i64 = 11;
 pub fn cut(model: &mut Model, context: &Context) -> Result<usize> {
     // The copies run on one core, and with a second they cost all that strips save.
     let may_pay = context.machine.cores == 1 || !context.options.cost_model;
-    // The runtime loses what a subgraph captures when it inlines the Ifs around it, as in a portable file.
-    let can_scan = context.options.target != Target::Portable && model.opset() >= COMPUTED_PADS;
+    let can_scan = super::allows_subgraphs(context) && model.opset() >= COMPUTED_PADS;
     if !may_pay || !can_scan || context.options.optimize_for == Goal::Size {
         return Ok(0);
     }

@@ -1,0 +1,60 @@
+//! On a small map, larger filters take longer to read than their products save. So where sizes are dynamic, an If
+//! keeps the direct convolution for such maps.
+
+use super::choice::Choices;
+use super::plan::Layer;
+use crate::ir::{Attr, Attribute, GraphId, Model, NodeId, NodeView, Op};
+use crate::rewrite::{Builder, Context};
+use crate::tensor::{DType, Tensor};
+
+/// From this opset on, Greater takes integers.
+const COMPARES_INTEGERS: i64 = 9;
+/// The direct filter is kept only where it can save this many nanoseconds.
+const CLEAR_LOSS: f64 = 20_000.0;
+
+/// The most elements that the input of `node` can have for the direct form to be faster, if that may be by much.
+pub fn threshold(context: &Context, choices: &mut Choices, node: NodeView) -> Option<i64> {
+    (context.options.cost_model && node.graph == GraphId::MAIN && node.opset() >= COMPARES_INTEGERS).then_some(())?;
+    let layer =
+        Layer::of(&super::candidate(context, node)?, node.shape(0)?).filter(|layer| layer.is_static != [true; 2])?;
+    choices.methods(context, &layer).first()?;
+    let shrunk = |larger: &Layer| {
+        let size = [0, 1].map(|axis| match larger.shape.size[axis] {
+            size if layer.is_static[axis] => size,
+            size => (size * 4 / 5).max(1),
+        });
+        (size != larger.shape.size).then(|| larger.at(size))
+    };
+    let machine = &context.machine;
+    let losses: Vec<(Layer, f64)> = std::iter::successors(shrunk(&layer), shrunk)
+        .map(|small| {
+            (small, choices.time_at(context, &layer, small.shape.size) - machine.time(machine.conv(&small.shape)))
+        })
+        .collect();
+    let (largest, _) = losses.iter().find(|(_, loss)| *loss > 0.0)?;
+    losses.iter().any(|(_, loss)| *loss > CLEAR_LOSS).then(|| largest.shape.input_len() as i64)
+}
+
+/// Puts `node` in both branches of an If, and returns the copy that gets inputs of more than `threshold` elements.
+pub fn branch(model: &mut Model, node: NodeId, threshold: i64) -> Option<NodeId> {
+    let branches = ["large", "small"].map(|name| model.add_graph(name.to_owned(), Some(GraphId::MAIN)));
+    let node = model.view(node);
+    let mut builder = Builder::at(node);
+    for branch in branches {
+        builder.enter(branch);
+        let copy = builder.copy(&[]);
+        builder.give(branch, copy);
+    }
+    builder.enter(GraphId::MAIN);
+    let size = builder.op(Op::Size, &[node.input(0)?]);
+    let threshold = builder.constant("threshold", Tensor::from_integers(DType::I64, Vec::new(), [threshold]));
+    let is_large = builder.op(Op::Greater, &[size, threshold]);
+    let attributes = ["then_branch", "else_branch"].into_iter().zip(branches);
+    let result = builder.op_with(
+        Op::If,
+        &[is_large],
+        attributes.map(|(name, graph)| Attribute::new(name, Attr::Graph(graph))).collect(),
+    );
+    builder.replacing(node, result)?.apply(model);
+    model.nodes_of(branches[0]).next()
+}
