@@ -118,11 +118,11 @@ fn run(matches: &ArgMatches) -> Result<Outcome> {
         refuse_rewrite_options(matches, command)?;
     }
     let cli = Cli::from_arg_matches(matches)?;
-    leave_nothing_behind_on_signals()?;
     // This thread works too, which saves starting one and handing work over.
     let threads = rayon::ThreadPoolBuilder::new().num_threads(cli.jobs.map_or(0, NonZeroUsize::get));
     threads.use_current_thread().build_global()?;
     warm_heap();
+    leave_nothing_behind_on_signals()?;
     match cli.command {
         Some(Command::Dump(args)) => dump::run(args),
         Some(Command::Diff(args)) => diff::run(args),
