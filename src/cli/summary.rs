@@ -53,6 +53,9 @@ pub fn text(input: &Path, output: Option<&Path>, args: &Args, report: &Report, s
             format!("{} blocked{winograd}, {} plain", report.blocked_convolutions, report.plain_convolutions),
         ));
     }
+    if count("matmul-rows") > 0 {
+        rows.push(("products", format!("{} blocked", count("matmul-rows"))));
+    }
     if report.blocked_convolutions + report.reorders > 0 {
         let fused = [counted(count("fuse-sums"), "Add"), counted(count("fuse-activations"), "activation")];
         rows.push(("fused", fused.join(", ")));

@@ -57,6 +57,7 @@ mod blocked {
     pub mod gate_filters;
     pub mod kernel_shapes;
     pub mod low_resolution;
+    pub mod matmul_rows;
     pub mod plain_upsampling;
 }
 

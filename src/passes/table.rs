@@ -123,6 +123,7 @@ mod groups {
     ];
     pub const LAYOUT: &[Pass] = &[
         sweep("layout", layout::block, "Choose the nodes that run blocked, pack their filters and place reorders"),
+        sweep("matmul-rows", blocked::matmul_rows::convert, "Run a product with a constant matrix as a blocked pointwise convolution"),
     ];
     pub const FUSE: &[Pass] = &[
         rule("fuse-sums", blocked::fuse::sum, "Fuse an Add into a blocked Conv"),

@@ -13,6 +13,7 @@ mod heads;
 mod motifs;
 mod movement;
 mod random;
+mod rows;
 mod windows;
 
 use std::path::Path;

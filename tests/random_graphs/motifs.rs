@@ -5,6 +5,7 @@ use crate::elementwise::{self, activation, binary, gate};
 use crate::graph::{Graph, Value};
 use crate::heads;
 use crate::movement::{self, concat_of};
+use crate::rows;
 use crate::windows::{self, Window};
 
 /// Builds on a value, and gives the one to go on from. `None` if the motif does not apply.
@@ -62,6 +63,7 @@ pub const ALL: &[(usize, Motif)] = &[
     (2, heads::thin),
     (2, heads::upsampled),
     (1, heads::reduced),
+    (2, rows::transformer),
     (2, heads::segmentation),
     (2, perceptron),
     (2, spread_not_finite),
