@@ -281,7 +281,12 @@ impl Packer {
             2 => self.fill(source.as_chunks::<2>().0, start, out.as_chunks_mut().0, |item| item),
             4 => self.fill(source.as_chunks::<4>().0, start, out.as_chunks_mut().0, |item| item),
             8 => self.fill(source.as_chunks::<8>().0, start, out.as_chunks_mut().0, |item| item),
-            _ => self.fill(source.as_chunks::<16>().0, start, out.as_chunks_mut().0, |item| item),
+            16 => self.fill(source.as_chunks::<16>().0, start, out.as_chunks_mut().0, |item| item),
+            _ => {
+                // An array of 64 bytes has no default.
+                let (source, out) = (source.as_chunks::<32>().0.as_chunks::<2>().0, out.as_chunks_mut::<32>().0);
+                self.fill(source, start, out.as_chunks_mut::<2>().0, |item| item)
+            }
         }
     }
 }

@@ -4,6 +4,7 @@ use half::f16;
 use half::slice::HalfFloatSliceExt;
 
 use super::filter::{BlockedFilter, MixedFilter};
+use super::scratch::LINE;
 use super::transpose::transpose;
 use super::{Blocking, DType, Packer, SMALL, Tensor};
 
@@ -20,9 +21,10 @@ pub enum Recipe {
         source: Tensor,
         factors: Tensor,
     },
-    /// The elements of a stored tensor, rearranged. `perm` is set if that is a Transpose.
+    /// The elements of a stored tensor, rearranged in runs of `run`. `perm` is set if that is a Transpose.
     Moved {
         source: Tensor,
+        run: usize,
         packer: Box<Packer>,
         perm: Option<Vec<usize>>,
     },
@@ -68,7 +70,7 @@ impl Recipe {
             Self::Widened(source) | Self::Narrowed(source) => source.recipe().map_or(1, Self::grain),
             Self::Scaled { source, .. } => source.dims[1..].iter().product(),
             Self::Turned(source) => source.dims[0],
-            Self::Moved { packer, .. } => packer.grain(),
+            Self::Moved { packer, run, .. } => packer.grain() * run,
             Self::Rows { row_len, .. } => *row_len,
             Self::Blocked(filter) => filter.grain(),
             Self::Mixed(filter) => filter.grain(),
@@ -100,7 +102,9 @@ impl Recipe {
                 let (bytes, row_bytes) = (source.bytes(), 4 * source.dims[1]);
                 transpose(rows, |row| &bytes[row * row_bytes..], columns, out, |column| Some(column - start / rows));
             }
-            Self::Moved { source, packer, .. } => packer.fill_bytes(source.item_size(), &source.bytes(), start, out),
+            Self::Moved { source, run, packer, .. } => {
+                packer.fill_bytes(source.item_size() * run, &source.bytes(), start / run, out)
+            }
             Self::Rows { row, .. } => {
                 let rows = bytemuck::cast_slice_mut(out).chunks_mut(self.grain());
                 (start / self.grain()..).zip(rows).for_each(|(index, out)| row(index, out));
@@ -169,24 +173,27 @@ impl Tensor {
 
     /// [`moved`](Self::moved), and stored as `blocking` says.
     pub fn packed(&self, offsets: Vec<Vec<isize>>, blocking: &Blocking) -> Self {
-        self.rearranged(offsets, blocking, None)
+        let dims = blocking.stored_dims(&offsets.iter().map(Vec::len).collect::<Vec<_>>());
+        self.rearranged(dims, 1, Packer::new(offsets, blocking), None)
     }
 
     pub fn transposed(&self, perm: &[usize]) -> Self {
         if let (&[rows @ (1..), columns @ (1..)], [1, 0], DType::F32) = (&self.dims[..], perm, self.dtype) {
             return Self::from_recipe(DType::F32, vec![columns, rows], Recipe::Turned(self.evaluated())).settled();
         }
-        let offsets = self.offsets();
-        self.rearranged(
-            perm.iter().map(|&axis| offsets[axis].clone()).collect(),
-            &Blocking::row_major(perm.len()),
-            Some(perm.to_vec()),
-        )
+        // Rows that stay whole move a cache line at a time.
+        let (mut dims, line) = (self.dims.clone(), LINE / self.item_size());
+        let is_whole = perm.last().is_some_and(|&last| last + 1 == perm.len() && dims[last].is_multiple_of(line));
+        let run = if is_whole { line } else { 1 };
+        dims.iter_mut().rev().take(1).for_each(|last| *last /= run);
+        let order = Blocking::row_major(perm.len());
+        let offsets = order.offsets(&dims);
+        let packer = Packer::new(perm.iter().map(|&axis| offsets[axis].clone()).collect(), &order);
+        self.rearranged(perm.iter().map(|&axis| self.dims[axis]).collect(), run, packer, Some(perm.to_vec()))
     }
 
-    fn rearranged(&self, offsets: Vec<Vec<isize>>, blocking: &Blocking, perm: Option<Vec<usize>>) -> Self {
-        let dims = blocking.stored_dims(&offsets.iter().map(Vec::len).collect::<Vec<_>>());
-        let recipe = Recipe::Moved { source: self.evaluated(), packer: Box::new(Packer::new(offsets, blocking)), perm };
+    fn rearranged(&self, dims: Vec<usize>, run: usize, packer: Packer, perm: Option<Vec<usize>>) -> Self {
+        let recipe = Recipe::Moved { source: self.evaluated(), run, packer: Box::new(packer), perm };
         Self::from_recipe(self.dtype, dims, recipe).settled()
     }
 

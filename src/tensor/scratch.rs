@@ -2,7 +2,8 @@
 
 use std::cell::RefCell;
 
-const LINE: usize = 64;
+/// The bytes in a cache line.
+pub const LINE: usize = 64;
 /// Enough for most pieces, so that a buffer is seldom outgrown.
 const SMALLEST: usize = 320 << 10;
 /// Larger buffers are given back to the system.

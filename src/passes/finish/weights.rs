@@ -96,7 +96,7 @@ impl Storer<'_> {
                 self.builder.op(Op::MatMul, &[mixes, kernels])
             }
             (Some(Recipe::Blocked(filter)), Storage::Unblocked) => self.block(filter)?,
-            // The plain body stores a ConvTranspose's filter in its own order.
+            // The plain body stores a ConvTranspose's filter, and a MatMul's matrix, in their own order.
             (Some(Recipe::Moved { source, perm: Some(perm), .. }), Storage::Unblocked) if perm == &[0, 2, 1, 3] => {
                 let source = self.value(source);
                 self.builder.transpose(source, perm)
