@@ -19,6 +19,11 @@ impl Gemm {
             transposes: [node.flag("transA"), node.flag("transB")],
         })
     }
+
+    /// Whether it only multiplies the rows of `A` by `B`, either way round, and adds `C`.
+    pub fn is_linear_layer(&self) -> bool {
+        self.alpha == 1.0 && self.beta == 1.0 && !self.transposes[0]
+    }
 }
 
 pub(super) fn shape(node: NodeView) -> Option<Vec<Dim>> {

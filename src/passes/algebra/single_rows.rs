@@ -70,7 +70,7 @@ fn plan(model: &Model, context: &Context) -> Option<(Patch, usize)> {
 
 /// The weights and bias of a Gemm on one row, as those of a Conv.
 fn filter(node: NodeView) -> Option<(Tensor, Vec<f64>)> {
-    let gemm = Gemm::parse(node).filter(|gemm| gemm.alpha == 1.0 && gemm.beta == 1.0 && !gemm.transposes[0])?;
+    let gemm = Gemm::parse(node).filter(Gemm::is_linear_layer)?;
     let weight = node.constant(1).filter(|weight| {
         weight.dtype() == DType::F32 && weight.len() > 0 && node.result().is_some_and(|result| result.is_finite())
     })?;

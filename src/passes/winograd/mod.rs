@@ -11,7 +11,6 @@ use anyhow::Result;
 
 use super::blocked::fuse;
 use super::finish::portable;
-
 use crate::ir::{GraphId, Model, NodeView, Op, ValueId};
 use crate::ops::Conv;
 use crate::options::{Goal, Target};

@@ -9,8 +9,9 @@ use anyhow::Result;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::cost::Work;
-use crate::ir::{BLOCKED_DOMAIN, Dim, GraphId, Model, NodeId, NodeView, Op, Use, ValueId};
+use crate::ir::{BLOCKED_DOMAIN, Dim, GraphId, Model, NodeId, NodeView, Op, Use, Value, ValueId};
 use crate::ops::{self, Conv, Window};
+use crate::options::Goal;
 use crate::rewrite::{Builder, Context, Patch, is_quantized};
 use crate::target::NORMALIZES_FASTER_APART;
 use crate::tensor::DType;
@@ -125,7 +126,10 @@ impl<'m> Rows<'m, '_> {
         // Otherwise the rows would be reordered where they are widest.
         let is_expected = node.source(0).is_some_and(|source| self.inner.contains(&source.id))
             && node.input(0).is_some_and(|input| self.computed.contains(&input));
-        is_expected || self.context.pays(saved, reorders)
+        // A reader that stays a MatMul keeps its own copy of the matrix.
+        let may_copy =
+            self.context.options.optimize_for == Goal::Speed || node.value(1).is_some_and(Value::has_one_reader);
+        may_copy && (is_expected || self.context.pays(saved, reorders))
     }
 
     fn product(&mut self, node: NodeView, product: &Product) -> Option<ValueId> {

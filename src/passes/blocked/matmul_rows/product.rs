@@ -6,6 +6,9 @@ use crate::ops::{Affine, Gemm};
 use crate::rewrite::is_quantized;
 use crate::tensor::{DType, FilterKind, Lanes, Tensor};
 
+/// Looking at every reader of a shared matrix, from each of them, would take quadratic time.
+const READERS_SEEN: usize = 16;
+
 /// A MatMul or Gemm whose constant matrix fills whole blocks.
 pub struct Product<'m> {
     pub matrix: &'m Tensor,
@@ -22,11 +25,7 @@ impl<'m> Product<'m> {
     pub fn parse(node: NodeView<'m>, block: usize) -> Option<Self> {
         let is_transposed = match node.op {
             Op::MatMul => false,
-            _ => {
-                Gemm::parse(node)
-                    .filter(|gemm| gemm.alpha == 1.0 && gemm.beta == 1.0 && !gemm.transposes[0])?
-                    .transposes[1]
-            }
+            _ => Gemm::parse(node).filter(Gemm::is_linear_layer)?.transposes[1],
         };
         let matrix = node.constant(1).filter(|matrix| matrix.dtype() == DType::F32 && matrix.len() > 0)?;
         let &[rows, columns] = matrix.dims() else { return None };
@@ -36,6 +35,7 @@ impl<'m> Product<'m> {
         let is_private = node
             .value(1)?
             .uses()
+            .take(READERS_SEEN)
             .all(|used| matches!(used, Use::Node(reader, 1) if node.model()[reader].op == node.op));
         let fits = depth.size() == Some(inputs) && inputs % block == 0 && outputs % block == 0;
         (fits && is_private && Frame::can_hold(leading, node.opset())).then_some(())?;
