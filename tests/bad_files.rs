@@ -166,3 +166,16 @@ fn constants_of_old_subgraphs_keep_apart() {
     let dump = nchwc_opt::Model::from_bytes(old.to_bytes().unwrap()).unwrap().dump(&Default::default());
     assert!(dump.contains("float{2}") && dump.contains("float{3}"), "{dump}");
 }
+
+#[test]
+fn filters_may_contradict_each_other_on_unknown_channels() {
+    let folder = rewritten(from_text(
+        r#"graph main (x: float[1,C,32,32]) -> (a, b) {
+            large = Resize<mode="linear">(x, _, float[4]{1,1,2,2})
+            a = Conv(large, float[32,32,1,3])
+            b = Conv(x, float[32,33,1,1])
+        }"#,
+    ));
+    let dump = nchwc_opt::Model::from_bytes(folder.read("out.onnx")).unwrap().dump(&Default::default());
+    assert!(dump.contains("= Resize"), "{dump}");
+}
