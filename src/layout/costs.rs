@@ -115,7 +115,9 @@ impl Form {
             Self::Upsample(_) => machine.pass(padded),
             Self::Affine(_) => return [machine.copy(len, pixels), machine.pass(padded)],
             Self::PRelu(_) => return [machine.copy(len, pixels) * 1.5, machine.pass(padded) * 2.0],
-            Self::Elementwise if is_uniform(node) => plain * if will_fuse(node) { 0.3 } else { padding },
+            Self::Elementwise if is_uniform(node) && will_fuse(node) => plain * 0.3,
+            // Padding does not slow the start of a node.
+            Self::Elementwise if is_uniform(node) => plain * padding + Unit::Node.times(1.0 - padding),
             Self::Elementwise => return [machine.copy(len, pixels), broadcasting(machine, node, padded)],
             // Readers absorb most of these.
             Self::Select(_) => plain * 0.7,
