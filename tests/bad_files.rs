@@ -179,3 +179,17 @@ fn filters_may_contradict_each_other_on_unknown_channels() {
     let dump = nchwc_opt::Model::from_bytes(folder.read("out.onnx")).unwrap().dump(&Default::default());
     assert!(dump.contains("= Resize"), "{dump}");
 }
+
+#[test]
+fn a_filter_may_contradict_a_concat_of_unequal_maps() {
+    let folder = rewritten(from_text(
+        "graph main (x: float[1,32,56,56]) -> (y) {
+            a = Conv<group=32, pads=[1,1,1,1]>(x, float[32,1,3,3])
+            b = Conv<group=32>(a, float[32,1,3,3])
+            joined = Concat<axis=1>(x, a, b)
+            y = Conv(joined, float[32,97,1,1])
+        }",
+    ));
+    let dump = nchwc_opt::Model::from_bytes(folder.read("out.onnx")).unwrap().dump(&Default::default());
+    assert!(dump.contains("= Concat<axis=1>(x, a, b)"), "{dump}");
+}

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::phases::Phase;
-use crate::ir::{Dim, NodeView, Op, Source, Value, ValueId};
+use crate::ir::{Dim, Facts, NodeView, Op, Source, Value, ValueId};
 use crate::ops::{self, Affine, BlockMove, Conv, Pad, Pool, Reduce, Resize, Slice};
 use crate::rewrite::is_quantized;
 use crate::tensor::DType;
@@ -110,6 +110,8 @@ impl Form {
         for value in form.reads(node).into_iter().chain(form.writes(node)) {
             channels(&model[value])?;
         }
+        let may_differ = model.has_learned_shapes && !form.reads(node).is_empty() && !form.writes(node).is_empty();
+        require(!may_differ || infers_its_channels(node), "a filter after it expects other channels than it gives")?;
         let entries = match &form {
             Self::Conv(conv) if !conv.is_depthwise() => conv.group * conv.inputs,
             Self::Select(parts) => parts.len() * parts.iter().map(Vec::len).sum::<usize>(),
@@ -235,6 +237,13 @@ impl Form {
             _ => node.present_outputs().collect(),
         }
     }
+}
+
+/// Whether the channels of the outputs follow from the inputs. Those that were learned from a filter may not.
+fn infers_its_channels(node: NodeView) -> bool {
+    let count = |facts: &Facts| facts.shape.as_ref()?.get(1)?.size();
+    let mut outputs = node.outputs.iter().zip(ops::infer(node));
+    outputs.all(|(output, inferred)| output.is_none_or(|output| count(&node.model()[output].facts) == count(&inferred)))
 }
 
 const NON_FINITE: &str = "its input may hold NaN or infinity, which the blocked form would treat differently";

@@ -64,13 +64,6 @@ impl<'m> Lowering<'m> {
         self.builder.move_to(node);
         let writes = form.writes(node);
         let Some(results) = self.build(node, form) else { return };
-        // Filters may contradict each other on a channel count that only they tell.
-        let agrees = |(&value, result): (&ValueId, &Blocked)| {
-            channels(&node.model()[value]).is_ok_and(|count| count == result.channels)
-        };
-        if !writes.iter().zip(&results).all(agrees) {
-            return;
-        }
         self.lowered.insert(node.id);
         for (value, result) in writes.into_iter().zip(results) {
             let logical = &node.model()[value];
