@@ -87,7 +87,7 @@ pub fn counted(count: usize, noun: &str) -> String {
 /// Each cause is told once, above the nodes that share it.
 pub fn explanation(report: &Report) -> String {
     if report.reasons.is_empty() {
-        return "No convolution stayed plain, and nothing is reordered.".to_owned();
+        return "No convolution stayed plain, and nothing forced a reorder.".to_owned();
     }
     let mut by_cause = BTreeMap::<_, Vec<&Reason>>::new();
     for reason in &report.reasons {
