@@ -13,6 +13,7 @@ mod views;
 use anyhow::Result;
 
 pub use candidates::MOST_CHANNELS;
+pub use channels::lanes_of;
 pub use phases::{Phase, polyphase};
 
 use crate::ir::{BLOCKED_DOMAIN, GraphId, Model, NodeView, Op};

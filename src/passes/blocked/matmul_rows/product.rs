@@ -2,9 +2,10 @@
 
 use super::frame::Frame;
 use crate::ir::{NodeView, Op, Use};
+use crate::layout::lanes_of;
 use crate::ops::{Affine, Gemm};
 use crate::rewrite::is_quantized;
-use crate::tensor::{DType, FilterKind, Lanes, Tensor};
+use crate::tensor::{DType, FilterKind, Tensor};
 
 /// Looking at every reader of a shared matrix, from each of them, would take quadratic time.
 const READERS_SEEN: usize = 16;
@@ -58,13 +59,8 @@ impl<'m> Product<'m> {
     pub fn filter(&self, block: usize) -> Tensor {
         let dims = vec![self.outputs, self.inputs, 1, 1];
         if self.is_transposed {
-            let lanes = |len: usize| (0..len as u32).map(Some).collect::<Lanes>();
-            return self.matrix.reshaped(dims).blocked_filter(
-                lanes(self.outputs),
-                lanes(self.inputs),
-                FilterKind::OihwBiBo,
-                block,
-            );
+            let [outputs, inputs] = [self.outputs, self.inputs].map(|len| lanes_of(0..len, block));
+            return self.matrix.reshaped(dims).blocked_filter(outputs, inputs, FilterKind::OihwBiBo, block);
         }
         // Each block of a row is one of the filter already.
         self.matrix.reshaped(vec![1, self.inputs, self.outputs / block, block]).transposed(&[0, 2, 1, 3]).reshaped(dims)
