@@ -30,7 +30,7 @@ pub use evaluate::evaluate;
 pub use infer::{infer, infer_model, learn, merge, refresh};
 pub use matmul::Gemm;
 pub use movement::{BlockMove, Pad, Slice, concat_axis, gather_axis, permutation, split};
-pub use pool::Pool;
+pub use pool::{Pool, misjudged_pool};
 pub use reduce::{Reduce, softmax_axis};
 pub use reshape::{is_reshape, shape_axes, squeezed_axes};
 pub use resize::Resize;

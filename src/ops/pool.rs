@@ -1,7 +1,10 @@
 //! Windowed pools, standard and blocked.
 
 use super::{Extent, Window};
-use crate::ir::{Attribute, Dim, NodeView, Op};
+use crate::ir::{Attribute, Dim, GraphId, Model, NodeView, Op};
+
+/// From this opset on, inference leaves out a last window that starts in the padding, as the kernels do.
+const INFERS_POOLS: i64 = 22;
 
 #[derive(Clone, Debug)]
 pub struct Pool {
@@ -51,6 +54,18 @@ impl Pool {
         let flags = flags.into_iter().filter(|flag| flag.1).map(|flag| Attribute::new(flag.0, 1_i64));
         self.window.attributes_with_kernel().into_iter().chain(flags).collect()
     }
+}
+
+/// A pool whose size the runtime's inference may overestimate. An If sets aside its results by that inference, and then
+/// fails. The true sizes cannot be declared either, as they would contradict it.
+pub fn misjudged_pool(model: &Model) -> Option<NodeView<'_>> {
+    let is_misjudged = |node: &NodeView| {
+        let has_fixed_size =
+            || node.shape(0).is_some_and(|shape| shape.iter().skip(2).any(|size| size.known().is_some()));
+        node.flag("ceil_mode") && has_fixed_size() && Pool::parse(*node).is_none_or(|pool| pool.may_overshoot())
+    };
+    let nodes = model.nodes_under(GraphId::MAIN).map(|node| model.view(node));
+    nodes.filter(|_| model.opset() < INFERS_POOLS).find(is_misjudged)
 }
 
 pub(super) fn shape(node: NodeView) -> Option<Vec<Dim>> {

@@ -13,7 +13,7 @@ use super::prepare::{expand_blocked, interface};
 use super::simplify::{branches, duplicates, fold_constants};
 use super::table::{self, Action, Stage};
 use crate::ir::{GraphId, Model, NodeId, Op, Source};
-use crate::ops::OPSETS;
+use crate::ops::{OPSETS, misjudged_pool};
 use crate::options::{Options, Target, Weights};
 use crate::report::{Journal, ReasonKind, Report};
 use crate::rewrite::{self, Context};
@@ -214,7 +214,7 @@ fn unblock(model: &mut Model, context: &Context) -> Result<()> {
 
 /// Makes a portable model. The report describes the body for the first block size.
 fn block_for_each(model: &mut Model, first: &Context, blocks: &[usize]) -> Result<()> {
-    if let Some(pool) = portable::misjudged_pool(model) {
+    if let Some(pool) = misjudged_pool(model) {
         let note = format!(
             "nothing is blocked: a portable file might fail on the pool {:?}, whose size the runtime misjudges; pass --target avx2 or avx512",
             pool.origin.name

@@ -7,10 +7,10 @@ use rustc_hash::FxHashMap;
 
 use super::guard::{PREFIX, add_constant, add_last, add_probe};
 use crate::ir::{
-    Attr, Attribute, BLOCKED_DOMAIN, Copier, Extra, Function, GraphId, Model, Node, NodeId, NodeView, Op, OpName,
-    Origin, Port, Source, Use, Value, ValueId,
+    Attr, Attribute, BLOCKED_DOMAIN, Copier, Extra, Function, GraphId, Model, Node, NodeId, Op, OpName, Origin, Port,
+    Source, Use, Value, ValueId,
 };
-use crate::ops::Pool;
+
 use crate::rewrite::Builder;
 use crate::tensor::{DType, Tensor};
 
@@ -18,22 +18,8 @@ use crate::tensor::{DType, Tensor};
 const FUNCTIONS: i64 = 8;
 /// From this opset on, the runtime has no kernel for RandomUniformLike.
 const NO_RANDOM_KERNEL: i64 = 22;
-/// From this opset on, inference leaves out a last window that starts in the padding, as the kernels do.
-const INFERS_POOLS: i64 = 22;
 /// A smaller constant takes less room than a Reshape of its twin.
 const SMALLEST_SHARED: usize = 32;
-
-/// A pool whose size the runtime's inference may overestimate. An If sets aside its results by that inference, and
-/// then fails.
-pub fn misjudged_pool(model: &Model) -> Option<NodeView<'_>> {
-    let is_misjudged = |node: &NodeView| {
-        let has_fixed_size =
-            || node.shape(0).is_some_and(|shape| shape.iter().skip(2).any(|size| size.known().is_some()));
-        node.flag("ceil_mode") && has_fixed_size() && Pool::parse(*node).is_none_or(|pool| pool.may_overshoot())
-    };
-    let nodes = model.nodes_under(GraphId::MAIN).map(|node| model.view(node));
-    nodes.filter(|_| model.opset() < INFERS_POOLS).find(is_misjudged)
-}
 
 /// Replaces the nodes of `model` by a switch among `bodies`, copies of it that were rewritten for their block sizes,
 /// and `plain`.

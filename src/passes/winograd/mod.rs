@@ -10,9 +10,9 @@ pub mod strips;
 use anyhow::Result;
 
 use super::blocked::fuse;
-use super::finish::portable;
+
 use crate::ir::{GraphId, Model, NodeView, Op, ValueId};
-use crate::ops::Conv;
+use crate::ops::{Conv, misjudged_pool};
 use crate::options::{Goal, Target};
 use crate::rewrite::{Builder, Context, Patch};
 use crate::tensor::Matrix;
@@ -30,7 +30,7 @@ pub fn transform(model: &mut Model, context: &Context) -> Result<usize> {
         return Ok(0);
     }
     let (mut count, mut choices) = (0, Choices::default());
-    let may_branch = allows_subgraphs(context) && portable::misjudged_pool(model).is_none();
+    let may_branch = allows_subgraphs(context) && misjudged_pool(model).is_none();
     for node in model.deep_order(GraphId::MAIN) {
         let threshold = (may_branch && model.is_live(node))
             .then(|| small_inputs::threshold(context, &mut choices, model.view(node)));
