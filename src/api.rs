@@ -12,7 +12,7 @@ use crate::{Options, Report, Target, files, ir, ops, passes};
 
 /// An ONNX model. Its weights stay in the mapped file, so loading and cloning are cheap.
 #[derive(Clone)]
-pub struct Model(pub(crate) ir::Model, Option<Encoded>);
+pub struct Model(pub(crate) ir::Model, pub(crate) Option<Encoded>);
 
 impl fmt::Debug for Model {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

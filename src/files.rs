@@ -1,12 +1,11 @@
-//! Mapping inputs, and replacing outputs whole.
+//! Naming paths, and replacing outputs whole.
 
 use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use anyhow::{Context, Result, bail};
-use bytes::Bytes;
+use anyhow::{Context, Result};
 
 /// The temporary files and folders that exist now. The lock is held while one is committed.
 static STAGING: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
@@ -34,31 +33,6 @@ pub fn folder_of(path: &Path) -> &Path {
 #[cfg(feature = "cli")]
 pub fn is_same(a: &Path, b: &Path) -> bool {
     a.is_file() && b.is_file() && same_file::is_same_file(a, b).unwrap_or(false)
-}
-
-/// The contents of a file, mapped if it is a regular one.
-pub fn map(path: &Path) -> Result<Bytes> {
-    let mut file = File::open(path)?;
-    let metadata = file.metadata()?;
-    if metadata.is_dir() {
-        bail!("it is a folder");
-    }
-    if !metadata.is_file() {
-        return read_stream(&mut file);
-    }
-    // SAFETY: nothing here writes to a mapped file, as outputs are replaced by renaming. Another process must not
-    // change an input during the run, as the docs say.
-    Ok(Bytes::from_owner(unsafe { memmap2::Mmap::map(&file)? }))
-}
-
-/// Everything from a pipe or device, up to the size of the largest ONNX file.
-pub fn read_stream(stream: &mut impl Read) -> Result<Bytes> {
-    const LONGEST: u64 = 1 << 31;
-    let mut bytes = Vec::new();
-    if stream.take(LONGEST).read_to_end(&mut bytes)? as u64 == LONGEST {
-        bail!("it is longer than 2 GiB");
-    }
-    Ok(bytes.into())
 }
 
 /// A temporary file or folder on the file system of an output. It is removed when dropped, and by

@@ -59,6 +59,7 @@ pub mod calibration;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
+mod contents;
 mod cost;
 mod files;
 mod ir;

@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use bytes::Bytes;
 
 use super::Outcome;
+use crate::contents::Contents;
 use crate::{Model, files};
 
 pub const BOLD: Style = Style::new().bold();
@@ -27,8 +28,8 @@ pub fn name(path: &Path) -> String {
 
 /// The contents of `path`, or of standard input.
 pub fn read(path: &Path) -> Result<Bytes> {
-    let bytes = if is_standard(path) { files::read_stream(&mut io::stdin().lock()) } else { files::map(path) };
-    bytes.with_context(|| name(path))
+    let contents = if is_standard(path) { Contents::read(&mut io::stdin().lock()) } else { Contents::open(path) };
+    Ok(contents.with_context(|| name(path))?.bytes)
 }
 
 /// The model at `path`, or on standard input.

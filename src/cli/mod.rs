@@ -10,6 +10,7 @@ mod pack;
 mod rewrite;
 mod rewrite_args;
 mod summary;
+mod threads;
 mod unpack;
 mod verify;
 
@@ -89,18 +90,6 @@ fn leave_nothing_behind_on_signals() -> Result<()> {
     Ok(ctrlc::set_handler(|| files::abandon_and_exit(130))?)
 }
 
-/// The system clears a huge page when it is first touched. An idle thread can wait for that, and hand the memory back.
-fn warm_heap() {
-    let touched = |_| {
-        let mut piece = Vec::with_capacity(256 << 10);
-        piece.push(1_u8);
-        piece
-    };
-    if rayon::current_num_threads() > 1 {
-        rayon::spawn(move || drop(std::hint::black_box(std::array::from_fn::<_, 16, _>(touched))));
-    }
-}
-
 /// clap's own setting for this would refuse `-j` before a command too.
 fn refuse_rewrite_options(matches: &ArgMatches, command: &str) -> Result<()> {
     let is_given = |id: &str| id != "jobs" && matches.value_source(id) == Some(ValueSource::CommandLine);
@@ -118,10 +107,8 @@ fn run(matches: &ArgMatches) -> Result<Outcome> {
         refuse_rewrite_options(matches, command)?;
     }
     let cli = Cli::from_arg_matches(matches)?;
-    // This thread works too, which saves starting one and handing work over.
-    let threads = rayon::ThreadPoolBuilder::new().num_threads(cli.jobs.map_or(0, NonZeroUsize::get));
-    threads.use_current_thread().build_global()?;
-    warm_heap();
+    threads::start(cli.jobs)?;
+
     leave_nothing_behind_on_signals()?;
     match cli.command {
         Some(Command::Dump(args)) => dump::run(args),

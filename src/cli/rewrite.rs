@@ -7,8 +7,9 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use super::rewrite_args::Args;
 use super::{Outcome, console, depfile, summary, verify};
+use crate::contents::Contents;
 use crate::files::{self, shown};
-use crate::onnx::Files;
+use crate::onnx::{Encoded, Files};
 use crate::runtime::Subject;
 use crate::{DumpOptions, Model, Options, Report, passes, text};
 
@@ -113,6 +114,7 @@ fn write_text(path: &Path, text: &str) -> Result<()> {
 
 fn rewrite(args: &Args, options: &Options, job: &Job, rules: &mut String) -> Result<Outcome> {
     let mut model = console::load(job.input)?;
+    let source = model.1.clone();
     let original = (args.verify || args.dump_after.is_some() || !args.report.is_empty()).then(|| model.clone());
     let name = || console::name(job.input);
     if let (Some(pass), Some(mut partial)) = (&args.dump_after, original.clone()) {
@@ -166,6 +168,7 @@ fn rewrite(args: &Args, options: &Options, job: &Job, rules: &mut String) -> Res
     if let Some(file) = file.filter(|_| args.depfile.is_some()) {
         rules.push_str(&depfile::rule(file, job.input, model.data_files())?);
     }
+    source.iter().flat_map(Encoded::files).for_each(Contents::release);
     // Freeing a large graph takes longer than leaving it to the end of the process.
     drop(laid_out);
     if args.models.len() == 1 {

@@ -7,13 +7,14 @@ use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
 
 use super::proto::StringStringEntryProto;
+use crate::contents::Contents;
 use crate::files;
 
 #[derive(Clone, Default)]
 pub struct SideFiles {
     /// The folder of the path as given, then that of the real file. A model from memory has neither.
     folders: Vec<PathBuf>,
-    opened: BTreeMap<String, (PathBuf, Bytes)>,
+    opened: BTreeMap<String, (PathBuf, Contents)>,
 }
 
 impl SideFiles {
@@ -22,8 +23,8 @@ impl SideFiles {
         Self { folders: [files::folder_of(model).to_owned()].into_iter().chain(real).collect(), ..Self::default() }
     }
 
-    pub fn total_len(&self) -> usize {
-        self.opened.values().map(|(_, bytes)| bytes.len()).sum()
+    pub fn contents(&self) -> impl Iterator<Item = &Contents> {
+        self.opened.values().map(|(_, contents)| contents)
     }
 
     pub fn paths(&self) -> Vec<PathBuf> {
@@ -42,7 +43,7 @@ impl SideFiles {
             let opened = self.open(location).with_context(|| format!("external data {location:?}"))?;
             self.opened.insert(location.to_owned(), opened);
         }
-        let file = &self.opened[location].1;
+        let file = &self.opened[location].1.bytes;
         let offset = number("offset")?.unwrap_or(0);
         let length = number("length")?.or(expected).unwrap_or(file.len().saturating_sub(offset));
         let end = offset.saturating_add(length);
@@ -50,7 +51,7 @@ impl SideFiles {
         Ok(file.slice(offset..end))
     }
 
-    fn open(&self, location: &str) -> Result<(PathBuf, Bytes)> {
+    fn open(&self, location: &str) -> Result<(PathBuf, Contents)> {
         ensure!(!self.folders.is_empty(), "it cannot be found without the model's path");
         let is_inner =
             Path::new(location).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
@@ -62,6 +63,6 @@ impl SideFiles {
         let is_inside = |folder: &PathBuf| folder.canonicalize().is_ok_and(|folder| real.starts_with(folder));
         ensure!(self.folders.iter().any(is_inside), "it is a link that leads outside the model's folder");
         ensure!(real.is_file(), "it is not a regular file");
-        Ok((path, files::map(&real)?))
+        Ok((path, Contents::open(&real)?))
     }
 }

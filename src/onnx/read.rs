@@ -11,7 +11,8 @@ use super::external::SideFiles;
 use super::proto::attribute_proto::AttributeType;
 use super::wire::{Known, split};
 use super::{MAX_NESTING, proto, read_tensor, sniff};
-use crate::files;
+use crate::contents::Contents;
+
 use crate::ir::{
     Attr, Attribute, Declared, DeclaredDim, DeclaredTensor, Function, GraphId, Model, Node, Op, OpName, Origin, Port,
     Source, Value, ValueId,
@@ -26,22 +27,28 @@ const ATTRIBUTE_EXTRA: Known = Known("AttributeProto", &[13, 14, 15, 23]);
 /// The bytes of a model and of its data files. Decoding them again gives the same model.
 #[derive(Clone)]
 pub struct Encoded {
-    bytes: Bytes,
+    file: Contents,
     side_files: SideFiles,
 }
 
 impl Encoded {
     pub fn open(path: &Path) -> Result<Self> {
-        Ok(Self { bytes: files::map(path)?, side_files: SideFiles::beside(path) })
+        Ok(Self { file: Contents::open(path)?, side_files: SideFiles::beside(path) })
     }
 
     /// A model from memory, which can have no external data.
     pub fn new(bytes: Bytes) -> Self {
-        Self { bytes, side_files: SideFiles::default() }
+        Self { file: bytes.into(), side_files: SideFiles::default() }
     }
 
     pub fn decode(&mut self) -> Result<Model> {
-        read(&self.bytes, &mut self.side_files)
+        self.file.read_ahead_during(|| read(&self.file.bytes, &mut self.side_files))
+    }
+
+    /// The model's file, and the data files that decoding has opened.
+    #[cfg(feature = "cli")]
+    pub fn files(&self) -> impl Iterator<Item = &Contents> {
+        [&self.file].into_iter().chain(self.side_files.contents())
     }
 }
 
@@ -71,7 +78,7 @@ fn read(bytes: &Bytes, side_files: &mut SideFiles) -> Result<Model> {
     model.metadata = proto.metadata_props.iter().map(|entry| (entry.key().into(), entry.value().into())).collect();
     model.training = proto.training_info;
     model.extra = extra;
-    model.bytes_read = (bytes.len() + reader.side_files.total_len()) as u64;
+    model.bytes_read = (bytes.len() + reader.side_files.contents().map(|file| file.bytes.len()).sum::<usize>()) as u64;
     model.data_files = reader.side_files.paths();
     model.check_acyclic()?;
     // Before IR version 4 the constants of subgraphs are written in the main graph, where their names might clash.

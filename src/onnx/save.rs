@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use anyhow::{Context, Result, ensure};
 
 use super::write::lay_out;
+use crate::contents::Contents;
 use crate::files::{self, Staging};
 use crate::ir::Model;
 use crate::tensor::Rope;
@@ -78,7 +79,7 @@ impl<'a> Files<'a> {
     /// Whether the files at `path` already hold exactly these bytes.
     pub fn are_at(&self, path: &Path) -> bool {
         let holds = |path: &Path, rope: &Rope| {
-            let Ok(found) = files::map(path) else { return false };
+            let Ok(Contents { bytes: found, .. }) = Contents::open(path) else { return false };
             let compare = |offset: usize, piece: &[u8]| {
                 if found[offset..].starts_with(piece) { Ok(()) } else { Err(io::ErrorKind::InvalidData.into()) }
             };

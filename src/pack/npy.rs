@@ -8,6 +8,7 @@ use npyz::{Endianness, NpyHeader, Order, TypeChar, WriteOptions, WriterBuilder};
 
 use super::array::element_count;
 use super::{Array, Precision};
+use crate::contents::Contents;
 use crate::files;
 use crate::tensor::{DType, Rope, Tensor};
 
@@ -18,7 +19,7 @@ impl Array {
     /// Maps the `.npy` file at `path`, which must not change while the array is in use. Float64 is rounded to float32.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        files::map(path).and_then(Self::from_npy).with_context(|| files::shown(path))
+        Contents::open(path).and_then(|file| Self::from_npy(file.bytes)).with_context(|| files::shown(path))
     }
 
     /// [`load`](Self::load) for a file in memory.

@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::{Subject, Tensors, find, npz};
+use crate::contents::Contents;
 use crate::files;
 use crate::ir::{GraphId, Port};
 use crate::tensor::{DType, Tensor};
@@ -49,7 +50,7 @@ impl Inputs {
 }
 
 fn stored(model: &Subject, path: &Path) -> Result<Tensors> {
-    let tensors = npz::read(&files::map(path)?)?;
+    let tensors = npz::read(&Contents::open(path)?.bytes)?;
     if let Some(port) = model.inputs().find(|port| find(&tensors, &port.name).is_none()) {
         bail!("it has no array for the input {}", port.name);
     }

@@ -1,0 +1,32 @@
+//! The threads that do the tool's own work.
+
+use std::num::NonZeroUsize;
+use std::thread;
+
+use anyhow::Result;
+
+/// Starts rayon's pool. This thread works too, which saves starting one and handing work over.
+pub fn start(count: Option<NonZeroUsize>) -> Result<()> {
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(count.map_or(0, NonZeroUsize::get)).use_current_thread();
+    let spawn = |worker: rayon::ThreadBuilder| thread::Builder::new().spawn(|| worker.run()).map(keep_off_this_core);
+    Ok(pool.spawn_handler(spawn).build_global()?)
+}
+
+/// In a virtual machine, Linux often wakes a worker on the core of the thread that has work for it, and leaves the
+/// other cores idle for longer than a whole run takes. Only a hint: with no other core, the call fails.
+#[cfg(target_os = "linux")]
+fn keep_off_this_core(worker: thread::JoinHandle<()>) {
+    use std::os::unix::thread::JoinHandleExt;
+
+    // SAFETY: the set is plain data, the calls are given its true size, and the handle keeps the thread's id valid.
+    unsafe {
+        let (mut cores, size) = (std::mem::zeroed(), size_of::<libc::cpu_set_t>());
+        if let (0, Ok(own)) = (libc::sched_getaffinity(0, size, &mut cores), usize::try_from(libc::sched_getcpu())) {
+            libc::CPU_CLR(own, &mut cores);
+            libc::pthread_setaffinity_np(worker.as_pthread_t() as libc::pthread_t, size, &cores);
+        }
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+fn keep_off_this_core(_: thread::JoinHandle<()>) {}
