@@ -78,6 +78,12 @@ impl Builder<'_> {
         Some(self.conv(&conv))
     }
 
+    /// The first `channels` of a blocked tensor, as plain NHWC.
+    pub fn channels_last(&mut self, blocked: ValueId, channels: usize) -> ValueId {
+        let attributes = vec![Attribute::new("channels", channels), Attribute::new("channels_last", 1_i64)];
+        self.op_with(Op::ReorderOutput, &[blocked], attributes)
+    }
+
     /// `stack` holds, for each image, `count` blocked tensors of shape `phase` one after another. This gives the one
     /// whose columns take turns among them. A ReorderOutput to channels last does that four times as fast as a
     /// Transpose. Dynamic sizes are read from `sources`.
@@ -91,8 +97,7 @@ impl Builder<'_> {
         let ([batch, channels, height, width], block) = (phase, self.block()) else { return None };
         let rows = &channels.div_floor(block as i64) * height;
         let stack = self.reshape(stack, &[batch.clone(), (count * block).into(), rows, width.clone()], sources)?;
-        let attributes = vec![Attribute::new("channels", count * block), Attribute::new("channels_last", 1_i64)];
-        let interleaved = if count == 1 { stack } else { self.op_with(Op::ReorderOutput, &[stack], attributes) };
+        let interleaved = if count == 1 { stack } else { self.channels_last(stack, count * block) };
         self.reshape(interleaved, &[batch.clone(), channels.clone(), height.clone(), width * count as i64], sources)
     }
 

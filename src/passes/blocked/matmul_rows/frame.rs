@@ -67,8 +67,7 @@ impl Frame {
 
     pub fn plain(&self, builder: &mut Builder, blocked: ValueId, shape: &[Dim]) -> Option<ValueId> {
         let (depth, leading) = shape.split_last()?;
-        let attributes = vec![Attribute::new("channels", depth.size()?), Attribute::new("channels_last", 1_i64)];
-        let map = builder.op_with(Op::ReorderOutput, &[blocked], attributes);
+        let map = builder.channels_last(blocked, depth.size()?);
         if is_fixed(leading) {
             return builder.reshape(map, shape, &[]);
         }
