@@ -10,6 +10,8 @@ const FILTER_SET: usize = 4;
 const POINTWISE_DEPTH: usize = 128;
 /// Cycles before a multiply-add's result is ready. Two start in each cycle.
 const LATENCY: f64 = 4.0;
+/// With AVX-512, the general kernel waits this many times as long for its weights as the pointwise one.
+const GENERAL_WAIT: f64 = 1.45;
 
 /// The sizes that decide a 2-D convolution's cost.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -150,11 +152,12 @@ impl Machine {
         let moved = shape.input_len() + shape.pixels() * self.padded(shape.outputs) as f64;
         // A kernel of several rows jumps between them, and stalls most.
         let stalls = if shape.extents[0].kernel > 1 { 3.0 } else { 1.0 };
+        let waits = if lanes == 16 && !is_pointwise { GENERAL_WAIT } else { 1.0 };
         let work = per_group * (shape.batch as f64 * shape.group as f64)
             + Self::traffic(moved / 2.0) * 0.5
             + Self::rereading(shape.input_len() / shape.group as f64) * ((sets - 1) * shape.group) as f64
             + Unit::Stall.times(stalls * (moved - 2.0 * FAR).max(0.0) / VECTOR)
-            + Unit::Weight.times(shape.weights() / VECTOR);
+            + Unit::Weight.times(waits * shape.weights() / VECTOR);
         self.spread(work, shape.batch as f64 * (shape.group * sets * height) as f64)
     }
 
