@@ -220,6 +220,7 @@ impl<'m> Lowering<'m> {
                 Blocked::new(vec![self.round_trip(&input, &lanes_of(0..input.channels, self.block), UNSAFE_HOLES)?]);
         }
         let shape = ConvShape::sliding(&layer.window, &self.builder.shape(input.parts[0].value)?, 0, lanes.len(), 1)?;
+        let input = self.compacted(input, &shape)?;
         let machine = &self.context.machine;
         let reading = |inputs: usize| machine.conv(&ConvShape { inputs, ..shape });
         let input_len =
@@ -268,10 +269,10 @@ impl<'m> Lowering<'m> {
         self.emit(layer, &conv)
     }
 
-    /// The `channels` of a finite `part` in other lanes, through a 1x1 filter of ones and zeros.
-    pub fn pick_lanes(&mut self, part: &Part, channels: usize, lanes: &Lanes) -> Option<ValueId> {
+    /// Some of the `channels` in finite `parts`, moved to `lanes` by a 1x1 filter of ones and zeros.
+    pub fn pick_lanes(&mut self, parts: &[Part], channels: usize, lanes: &Lanes) -> Option<ValueId> {
         let identity = Layer::per_channel(channels, |_| 1.0, |_| 0.0).merged(channels, channels);
-        self.dense(&identity, Blocked::new(vec![part.clone()]), lanes)
+        self.dense(&identity, Blocked::new(parts.to_vec()), lanes)
     }
 
     fn prepare(

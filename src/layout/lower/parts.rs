@@ -1,9 +1,10 @@
 //! Getting a value's parts into the form that a reader needs: trimmed, joined, or in given lanes.
 
 use super::{Lowering, Piece};
+use crate::cost::ConvShape;
 use crate::ir::ValueId;
-use crate::layout::channels::{Blocked, Part};
-use crate::ops::Slice;
+use crate::layout::channels::{Blocked, Part, lanes_of};
+use crate::ops::{Slice, Window};
 use crate::tensor::Lanes;
 
 impl Lowering<'_> {
@@ -40,6 +41,30 @@ impl Lowering<'_> {
             blocked.parts.splice(..pieces.len(), [Part::new(*value, lanes)]);
         }
         blocked
+    }
+
+    /// `blocked` with the channels of its sparse parts gathered in one, if that costs less than `reader` would spend on
+    /// their holes.
+    pub fn compacted(&mut self, blocked: Blocked, reader: &ConvShape) -> Option<Blocked> {
+        let live = |part: &Part| part.live(self.block).len();
+        let is_sparse = |part: &Part| {
+            4 * part.lanes.iter().flatten().count() <= 3 * live(part) && self.builder.value(part.value).is_finite()
+        };
+        let (sparse, mut parts): (Vec<Part>, Vec<Part>) = blocked.parts.iter().cloned().partition(is_sparse);
+        let channels = sparse.iter().flat_map(|part| part.lanes.iter().flatten()).map(|&channel| channel as usize);
+        let (held, lanes) = (sparse.iter().map(live).sum(), lanes_of(channels, self.block));
+        // A filter that only picks lanes is never wider than this, so it is not compacted in turn.
+        if lanes.len() == held || reader.outputs <= blocked.channels.next_multiple_of(self.block) {
+            return Some(blocked);
+        }
+        let machine = &self.context.machine;
+        let picker = ConvShape::sliding(&Window::point(), &self.builder.shape(sparse[0].value)?, held, lanes.len(), 1)?;
+        let reading = |inputs: usize| machine.conv(&ConvShape { inputs, ..*reader });
+        if !self.context.pays(reading(held), machine.conv(&picker) + reading(lanes.len())) {
+            return Some(blocked);
+        }
+        parts.push(Part::new(self.pick_lanes(&sparse, blocked.channels, &lanes)?, lanes));
+        Some(Blocked::new(parts))
     }
 
     /// `value` in as many parts as an operator should be repeated for, each trimmed where that pays.
@@ -96,7 +121,7 @@ impl Lowering<'_> {
         }
         // Picking lanes with a 1x1 filter costs a pass for each block that it reads.
         if whole.lanes.len() <= 4 * self.block && self.builder.value(whole.value).is_finite() {
-            return self.pick_lanes(&whole, blocked.channels, lanes);
+            return self.pick_lanes(&[whole], blocked.channels, lanes);
         }
         Some(self.round_trip(&blocked, lanes, "its operands have their channels in different lanes")?.value)
     }
