@@ -47,6 +47,7 @@ fn plan(model: &Model, context: &Context, graph: GraphId) -> Option<(Patch, usiz
         inner: inner_nodes(&nodes, block),
         twins: FxHashMap::default(),
         computed: FxHashSet::default(),
+        views: FxHashMap::default(),
         open: FxHashSet::default(),
         frames: FxHashMap::default(),
         filters: FxHashMap::default(),
@@ -92,6 +93,8 @@ struct Rows<'m, 'c> {
     twins: FxHashMap<ValueId, ValueId>,
     /// Those that were computed so.
     computed: FxHashSet<ValueId>,
+    /// Twins in their stored shape.
+    views: FxHashMap<ValueId, ValueId>,
     frames: FxHashMap<Vec<Dim>, Frame>,
     filters: FxHashMap<(ValueId, bool), ValueId>,
     /// The results of the new convolutions.
@@ -163,10 +166,30 @@ impl<'m> Rows<'m, '_> {
             && maps().any(can_take);
         let is_between = self.inner.contains(&node.id) && maps().next().is_some() && maps().all(is_computed);
         (is_residual || is_between).then_some(())?;
-        let operand =
-            |index: usize| if is_scalar(node, index) { node.input(index) } else { self.twin(node.input(index)?) };
+        // The runtime applies a scalar to a map one pixel wide an element at a time, fifty times as slowly. The rest of
+        // the chain follows it into the stored shape, where the runtime can still find a Gelu.
+        let is_stored = !is_residual
+            && (maps().count() < ops::operand_count(node) || maps().any(|input| self.views.contains_key(&input)));
+        let operand = |index: usize| match node.input(index)? {
+            scalar if is_scalar(node, index) => Some(scalar),
+            map if is_stored => self.view(map),
+            map => self.twin(map),
+        };
         let operands: Vec<ValueId> = (0..ops::operand_count(node)).map(operand).collect::<Option<_>>()?;
-        Some(if is_residual { self.builder.op(Op::Add, &operands) } else { self.builder.copy(&operands) })
+        let result = if is_residual { self.builder.op(Op::Add, &operands) } else { self.builder.copy(&operands) };
+        if !is_stored {
+            return Some(result);
+        }
+        self.views.insert(node.output(0)?, result);
+        self.builder.declared(result)
+    }
+
+    fn view(&mut self, value: ValueId) -> Option<ValueId> {
+        if !self.views.contains_key(&value) {
+            let twin = self.twin(value)?;
+            self.views.insert(value, self.builder.storage(twin)?);
+        }
+        Some(self.views[&value])
     }
 
     fn twin(&mut self, value: ValueId) -> Option<ValueId> {
