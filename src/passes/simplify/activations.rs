@@ -110,15 +110,17 @@ fn sigmoid(builder: &mut Builder, node: NodeView) -> Option<ValueId> {
 }
 
 /// The runtime fuses Gelu when it finds `(x * 0.5) * (1 + Erf(..))`. With the half applied last instead, it would be
-/// folded into the next filter and the pattern lost.
+/// folded into the next filter or scale, and the pattern lost.
 fn gelu(builder: &mut Builder, node: NodeView) -> Option<ValueId> {
     let half = Affine::parse(node).filter(|affine| affine.uniform() == Some((0.5, 0.0)))?;
-    let feeds_conv =
-        node.result()?.readers().any(|reader| matches!(node.model()[reader].op, Op::Conv | Op::ConvTranspose));
+    let may_absorb = |reader: NodeView| {
+        matches!(reader.op, Op::Conv | Op::ConvTranspose | Op::Pad) || Affine::parse(reader).is_some()
+    };
+    let is_at_risk = node.result()?.readers().any(|reader| may_absorb(node.model().view(reader)));
     let product = node
         .model()
         .producer(half.input)
-        .filter(|product| feeds_conv && product.sole_reader().is_some())?
+        .filter(|product| is_at_risk && product.sole_reader().is_some())?
         .of(Op::Mul)?;
     let (input, gate) = product.either_order(|data, gate| {
         let (curve, 1.0, 1.0) = scalar_chain(product, gate)? else { return None };
