@@ -8,6 +8,9 @@ use crate::layout::explain;
 use crate::ops::{Pad, Slice};
 use crate::tensor::Lanes;
 
+/// On the last axis, Gather moves an element at a time. From this many channels on, Slice and Concat are faster.
+const SHORTEST_RUN: usize = 8;
+
 impl Lowering<'_> {
     /// A plain tensor of four axes, blocked in order.
     pub(super) fn enter(&mut self, plain: ValueId) -> Option<Part> {
@@ -53,12 +56,18 @@ impl Lowering<'_> {
         let mut attributes = vec![Attribute::new("channels", count)];
         attributes.extend(channels_last.then(|| Attribute::new("channels_last", 1_i64)));
         let plain = self.builder.op_with(Op::ReorderOutput, &[value], attributes);
-        let (axis, run) = (if channels_last { 3 } else { 1 }, lanes[0]..lanes[0] + lanes.len());
-        match lanes.iter().copied().eq(run.clone()) {
-            true if run == (0..count) => Some(plain),
-            true => self.builder.slice(plain, &[Slice::new(axis, run.start as i64, run.end as i64)]),
-            false => Some(self.builder.gather(plain, axis, &lanes.iter().map(|&lane| lane as i64).collect::<Vec<_>>())),
+        let axis = if channels_last { 3 } else { 1 };
+        let runs: Vec<&[usize]> = lanes.chunk_by(|a, b| a + 1 == *b).collect();
+
+        if runs.len() > 1 && !(channels_last && runs.len() * SHORTEST_RUN <= lanes.len()) {
+            return Some(self.builder.gather(plain, axis, &lanes.iter().map(|&lane| lane as i64).collect::<Vec<_>>()));
         }
+        let piece = |run: &&[usize]| match run.len() {
+            len if len == count => Some(plain),
+            len => self.builder.slice(plain, &[Slice::new(axis, run[0] as i64, (run[0] + len) as i64)]),
+        };
+        let pieces: Vec<ValueId> = runs.iter().map(piece).collect::<Option<_>>()?;
+        Some(self.builder.concat(&pieces, axis))
     }
 
     /// `blocked` in exactly `lanes`, by way of the plain layout. Holes after the last channel become zero, and the
