@@ -93,7 +93,7 @@ struct Rows<'m, 'c> {
     twins: FxHashMap<ValueId, ValueId>,
     /// Those that were computed so.
     computed: FxHashSet<ValueId>,
-    /// Twins in their stored shape.
+    /// Twins as `[batch, blocks, rows, lanes]`.
     views: FxHashMap<ValueId, ValueId>,
     frames: FxHashMap<Vec<Dim>, Frame>,
     filters: FxHashMap<(ValueId, bool), ValueId>,
@@ -166,28 +166,31 @@ impl<'m> Rows<'m, '_> {
             && maps().any(can_take);
         let is_between = self.inner.contains(&node.id) && maps().next().is_some() && maps().all(is_computed);
         (is_residual || is_between).then_some(())?;
-        // The runtime applies a scalar to a map one pixel wide an element at a time, fifty times as slowly. The rest of
-        // the chain follows it into the stored shape, where the runtime can still find a Gelu.
-        let is_stored = !is_residual
+        // The runtime applies a scalar in runs that end at the first axis of size 1, so here an element at a time. The rest
+        // of the chain follows it into a view without the width, so that the runtime can still find a Gelu.
+        let is_viewed = !is_residual
             && (maps().count() < ops::operand_count(node) || maps().any(|input| self.views.contains_key(&input)));
         let operand = |index: usize| match node.input(index)? {
             scalar if is_scalar(node, index) => Some(scalar),
-            map if is_stored => self.view(map),
+            map if is_viewed => self.view(map),
             map => self.twin(map),
         };
         let operands: Vec<ValueId> = (0..ops::operand_count(node)).map(operand).collect::<Option<_>>()?;
         let result = if is_residual { self.builder.op(Op::Add, &operands) } else { self.builder.copy(&operands) };
-        if !is_stored {
+        if !is_viewed {
             return Some(result);
         }
         self.views.insert(node.output(0)?, result);
-        self.builder.declared(result)
+        let shape = self.builder.shape(self.twins[&maps().next()?])?;
+        self.builder.reshape(result, &shape, &[])
     }
 
     fn view(&mut self, value: ValueId) -> Option<ValueId> {
         if !self.views.contains_key(&value) {
             let twin = self.twin(value)?;
-            self.views.insert(value, self.builder.storage(twin)?);
+            let ((batch, channels, rows, _), block) = (self.builder.blocked_shape(twin)?, self.builder.block());
+            let shape = [batch, (channels / block).into(), rows, block.into()];
+            self.views.insert(value, self.builder.reshape(twin, &shape, &[])?);
         }
         Some(self.views[&value])
     }
