@@ -5,6 +5,9 @@ use crate::ir::{Dim, NodeView, Op, ValueId};
 use crate::ops::{Conv, Extent, Pad, Window};
 use crate::rewrite::{Builder, Context, Patch};
 
+/// Rows of this many pixels run as fast as longer ones.
+const LONG_ROW: i64 = 16;
+
 pub fn rule(context: &Context, node: NodeView) -> Option<Patch> {
     let conv = Conv::parse(node.of(Op::BlockedConv)?).filter(|conv| conv.window.is_explicit())?;
     [flatten, pad_first, subsample_first].into_iter().find_map(|form| {
@@ -18,7 +21,7 @@ pub fn rule(context: &Context, node: NodeView) -> Option<Patch> {
 fn flatten(builder: &mut Builder, conv: &Conv) -> Option<ValueId> {
     let shape =
         builder.shape(conv.input).filter(|_| conv.is_depthwise() && conv.window.is_point() && conv.sum.is_none())?;
-    let pixels = (&shape[2] * &shape[3]).known().filter(|_| !shape[2].is_one())?;
+    let pixels = (&shape[2] * &shape[3]).known().filter(|_| !shape[2].is_one() && shape[3].guess() < LONG_ROW)?;
     let input =
         builder.reshape(conv.input, &[shape[0].clone(), shape[1].clone(), Dim::ONE, Dim::Known(pixels)], &[])?;
     let row = builder.conv(&Conv { input, ..conv.clone() });
