@@ -6,7 +6,7 @@ use super::{Lowering, lifted};
 use crate::cost::{ConvShape, Unit, Work};
 use crate::ir::{Dim, NodeView, ValueId};
 use crate::layout::channels::{Blocked, Part, lanes_in_groups, lanes_of};
-use crate::layout::costs::Grouping;
+use crate::layout::costs::{Grouping, reorder};
 use crate::layout::phases::{Phase, polyphase};
 use crate::ops::{self, Conv, Extent, Window};
 use crate::tensor::{FilterKind, Lanes, Tensor};
@@ -178,11 +178,23 @@ impl<'m> Lowering<'m> {
     /// A convolution without groups, with its outputs in `lanes`.
     pub fn dense_node(&mut self, node: NodeView<'m>, lanes: &Lanes) -> Option<ValueId> {
         let (layer, input) = (Layer::of(node)?, node.input(0)?);
-        if layer.weight.dims()[1] < self.block && layer.phases.is_none() && !self.comes_blocked(input) {
+        if layer.weight.dims()[1] < self.block
+            && layer.phases.is_none()
+            && (!self.comes_blocked(input) || self.repays_reorder(node, &layer)?)
+        {
             return self.stem(node, layer, lanes);
         }
         let input = self.read(input)?;
         self.dense(&layer, input, lanes)
+    }
+
+    /// Whether `layer`, with fewer inputs than a block, spends more on their padding than a reorder would take.
+    fn repays_reorder(&self, node: NodeView, layer: &Layer) -> Option<bool> {
+        let (machine, dims) = (&self.context.machine, layer.weight.dims());
+        let plain = ConvShape::sliding(&layer.window, node.shape(0)?, dims[1], dims[0], 1)?;
+        let padded = ConvShape { inputs: self.block, ..plain };
+        let reordered = machine.conv(&plain) + reorder(machine, node.value(0)?);
+        Some(self.context.options.cost_model && self.context.pays(machine.conv(&padded), reordered))
     }
 
     /// With fewer channels than a block, the kernel reads plain input.

@@ -14,6 +14,8 @@ use crate::tensor::{DType, Tensor};
 const SAVING: f64 = 0.6;
 /// Smaller gains, as a share of the whole model's time, are not worth changing its shape for.
 const WORTHWHILE: f64 = 0.005;
+/// A Reshape and a reorder on each side.
+const EXTRA_NODES: f64 = 4.0;
 
 pub fn convert(model: &mut Model, context: &Context) -> Result<usize> {
     let Some((patch, count)) = context.machine.block.and_then(|_| plan(model, context)) else { return Ok(0) };
@@ -31,8 +33,8 @@ fn plan(model: &Model, context: &Context) -> Option<(Patch, usize)> {
     nodes.iter().find(|node| node.op == Op::Gemm).and(nodes.iter().find(|node| node.op == Op::Conv))?;
     let total = context.machine.time(context.cost(nodes.iter().copied()));
     let pays = |weight: &Tensor| {
-        !context.options.cost_model
-            || context.machine.time(Unit::Weight.times(weight.len() as f64 / 8.0 * SAVING)) > WORTHWHILE * total
+        let saved = context.machine.time(Unit::Weight.times(weight.len() as f64 / 8.0 * SAVING));
+        !context.options.cost_model || saved > WORTHWHILE * total + context.machine.time(Unit::Node.times(EXTRA_NODES))
     };
 
     // Each row that has been computed as a pixel, `[1, C, 1, 1]`.
