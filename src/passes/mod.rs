@@ -28,6 +28,7 @@ mod simplify {
     pub mod separate_norms;
     pub mod shuffles;
     pub mod standardized_weights;
+    pub mod token_maps;
     pub mod transposes;
     mod turned;
     pub mod unfuse;

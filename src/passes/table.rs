@@ -84,6 +84,7 @@ mod groups {
         rule("unfuse", simplify::unfuse::rule, "Take FusedConv apart, to fuse it anew"),
         rule("activations", simplify::activations::rule, "Recognise HardSwish, Relu6, SiLU, Gelu and PRelu as exporters spell them"),
         rule("dilations", simplify::dilations::rule, "Recognise dilated convolutions spelled with SpaceToDepth"),
+        rule("token-maps", simplify::token_maps::rule, "Pass between a map and its tokens by way of channels last"),
     ];
     pub const MATMULS: &[Pass] = &[
         rule("pixel-matmuls", algebra::pixel_matmuls::rule, "Run a MatMul over the channels of a map as a pointwise convolution"),
