@@ -64,6 +64,7 @@ pub const ALL: &[(usize, Motif)] = &[
     (2, heads::upsampled),
     (1, heads::reduced),
     (2, rows::transformer),
+    (1, rows::tokens),
     (2, heads::segmentation),
     (2, perceptron),
     (2, spread_not_finite),

@@ -1,8 +1,9 @@
-//! Products of rows with constant matrices, as in a transformer. They give an output of their own.
+//! Rows of tokens, and their products with constant matrices, as in a transformer.
 
-use crate::convolutions::pointwise;
+use crate::convolutions::{pointwise, same_size};
 use crate::graph::{Graph, Value};
 
+/// The products give an output of their own.
 pub fn transformer(g: &mut Graph, x: &Value) -> Option<Value> {
     let width = g.random.pick(&[8, 16, 16, 32]);
     let map = g.hidden(|g| {
@@ -70,4 +71,18 @@ fn bend(g: &mut Graph, rows: &str) -> String {
             g.helper(format!("Mul({rows}, {gate})"))
         }
     }
+}
+
+/// A map as tokens and back, between convolutions, as vision transformers have it.
+pub fn tokens(g: &mut Graph, x: &Value) -> Option<Value> {
+    let x = (x.rank() == 4).then(|| g.in_layout(x, false))?;
+    let map = same_size(g, &x, g.random.channels());
+    let (channels, shape) = (map.channels(), g.helper(format!("Shape({map})")));
+    let depth = if g.random.percent(80) { channels } else { 0 };
+    let flat = g.helper(format!("Reshape({map}, int64[3]{{0,{depth},-1}})"));
+    let tokens = g.helper(format!("Transpose<perm=[0,2,1]>({flat})"));
+    let changed = g.helper(format!("Add({tokens}, {})", g.uniform(&[channels], -0.5, 0.5)));
+    let swapped = g.helper(format!("Transpose<perm=[0,2,1]>({changed})"));
+    let again = g.node(&map, format!("Reshape({swapped}, {shape})"));
+    Some(same_size(g, &again, g.random.channels()))
 }
