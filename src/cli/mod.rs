@@ -108,7 +108,6 @@ fn run(matches: &ArgMatches) -> Result<Outcome> {
     }
     let cli = Cli::from_arg_matches(matches)?;
     threads::start(cli.jobs)?;
-
     leave_nothing_behind_on_signals()?;
     match cli.command {
         Some(Command::Dump(args)) => dump::run(args),

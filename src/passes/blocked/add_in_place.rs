@@ -13,6 +13,7 @@ const SHORTEST_ROW: i64 = 14;
 
 pub fn rule(context: &Context, node: NodeView) -> Option<Patch> {
     let node = node.of(Op::Add).filter(|_| node.shape(0) == node.shape(1) && node.dtype(0) == Some(DType::F32))?;
+    (!is_in_gelu(node)).then_some(())?;
     let mut builder = Builder::at(node);
     let (input, sum) = node.either_order(|kept, overwritten| {
         node.private_source(overwritten).and(node.input(kept).zip(node.input(overwritten)))
@@ -21,18 +22,17 @@ pub fn rule(context: &Context, node: NodeView) -> Option<Patch> {
     let pays = node.facts(0)?.guessed_len() >= SMALLEST && width.guess() >= SHORTEST_ROW || !context.options.cost_model;
     // Every lane gets the same weight, so the layout does not matter. But a plain region has fusions of its own.
     let is_blocked = (0..2).any(|index| follows_blocked(node.source(index), 4));
-    // The runtime fuses the Gelu that has `Tanh(k * (x + ..))`.
-    let is_in_gelu = node.sole_reader().and_then(|scale| scale.sole_reader()).is_some_and(|curve| curve.op == Op::Tanh);
-    (pays
-        && is_blocked
-        && !is_in_gelu
-        && (1..=MOST_CHANNELS).contains(&channels)
-        && channels.is_multiple_of(builder.block()))
-    .then_some(())?;
+    (pays && is_blocked && (1..=MOST_CHANNELS).contains(&channels) && channels.is_multiple_of(builder.block()))
+        .then_some(())?;
     let relu = node.sole_reader().and_then(|reader| reader.of(Op::Relu));
     let ones = builder.stencil(input, [Extent::POINT; 2], &[1.0])?;
     let result = builder.conv(&Conv { sum: Some(sum), activation: relu.map(|_| Activation::Relu), ..ones });
     builder.replacing(relu.unwrap_or(node), result)
+}
+
+/// The runtime fuses the Gelu that has `Tanh(k * (x + ..))`, if it finds the Add there.
+fn is_in_gelu(add: NodeView) -> bool {
+    add.sole_reader().and_then(|scale| scale.of(Op::Mul)?.sole_reader()?.of(Op::Tanh)).is_some()
 }
 
 fn follows_blocked(node: Option<NodeView>, steps: usize) -> bool {

@@ -10,7 +10,6 @@ use crate::ir::{
     Attr, Attribute, BLOCKED_DOMAIN, Copier, Extra, Function, GraphId, Model, Node, NodeId, Op, OpName, Origin, Port,
     Source, Use, Value, ValueId,
 };
-
 use crate::rewrite::Builder;
 use crate::tensor::{DType, Tensor};
 

@@ -166,8 +166,8 @@ impl<'m> Rows<'m, '_> {
             && maps().any(can_take);
         let is_between = self.inner.contains(&node.id) && maps().next().is_some() && maps().all(is_computed);
         (is_residual || is_between).then_some(())?;
-        // The runtime applies a scalar in runs that end at the first axis of size 1, so here an element at a time. The rest
-        // of the chain follows it into a view without the width, so that the runtime can still find a Gelu.
+        // The runtime applies a scalar in runs that end at the first axis of size 1, so here an element at a time.
+        // The rest of the chain follows it into a view without the width, where the runtime can still find a Gelu.
         let is_viewed = !is_residual
             && (maps().count() < ops::operand_count(node) || maps().any(|input| self.views.contains_key(&input)));
         let operand = |index: usize| match node.input(index)? {
