@@ -12,7 +12,6 @@ use super::proto::attribute_proto::AttributeType;
 use super::wire::{Known, split};
 use super::{MAX_NESTING, proto, read_tensor, sniff};
 use crate::contents::Contents;
-
 use crate::ir::{
     Attr, Attribute, Declared, DeclaredDim, DeclaredTensor, Function, GraphId, Model, Node, Op, OpName, Origin, Port,
     Source, Value, ValueId,

@@ -58,7 +58,6 @@ impl Lowering<'_> {
         let plain = self.builder.op_with(Op::ReorderOutput, &[value], attributes);
         let axis = if channels_last { 3 } else { 1 };
         let runs: Vec<&[usize]> = lanes.chunk_by(|a, b| a + 1 == *b).collect();
-
         if runs.len() > 1 && !(channels_last && runs.len() * SHORTEST_RUN <= lanes.len()) {
             return Some(self.builder.gather(plain, axis, &lanes.iter().map(|&lane| lane as i64).collect::<Vec<_>>()));
         }

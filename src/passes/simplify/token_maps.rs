@@ -46,7 +46,7 @@ fn follows_conv(node: NodeView, steps: usize) -> bool {
         .is_some_and(|source| source.op == Op::Conv || (steps > 0 && passes(source) && follows_conv(source, steps - 1)))
 }
 
-/// The builder's Reshape, which must keep the batch and the channels, on `input` and with its target in the order `perm`.
+/// The builder's Reshape on `input`, with its target in the order `perm`. It must keep the batch and the channels.
 fn reshape_turned(builder: &mut Builder, input: ValueId, perm: &[usize]) -> Option<ValueId> {
     let reshape = builder.anchor();
     let (shape, entries) = (reshape.result_shape()?, reshape.facts(1)?.contents.as_ref()?);
