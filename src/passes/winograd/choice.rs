@@ -10,7 +10,7 @@ use crate::ops::Extent;
 use crate::rewrite::Context;
 
 /// A layer grows only if it is predicted to take at most this share of its time.
-const CLEAR_GAIN: f64 = 0.92;
+pub const CLEAR_GAIN: f64 = 0.92;
 /// A step is paired with one along the other axis only if, alone, it takes at most this share.
 const PROMISING: f64 = 1.1;
 /// Each time a layer's weights grow by their own size, that counts as this share of its time.

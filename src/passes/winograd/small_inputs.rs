@@ -1,7 +1,7 @@
 //! On a small map, larger filters take longer to read than their products save. So where sizes are dynamic, an If
 //! keeps the direct convolution for such maps.
 
-use super::choice::Choices;
+use super::choice::{CLEAR_GAIN, Choices};
 use super::plan::Layer;
 use crate::ir::{Attr, Attribute, GraphId, Model, NodeId, NodeView, Op};
 use crate::rewrite::{Builder, Context};
@@ -12,7 +12,7 @@ const COMPARES_INTEGERS: i64 = 9;
 /// The direct filter is kept only where it can save this many nanoseconds.
 const CLEAR_LOSS: f64 = 20_000.0;
 
-/// The most elements that the input of `node` can have for the direct form to be faster, if that may be by much.
+/// The most elements in the input of `node` on which the transform has no clear gain, if it may lose by much.
 pub fn threshold(context: &Context, choices: &mut Choices, node: NodeView) -> Option<i64> {
     (context.options.cost_model && node.graph == GraphId::MAIN && node.opset() >= COMPARES_INTEGERS).then_some(())?;
     let layer =
@@ -26,13 +26,14 @@ pub fn threshold(context: &Context, choices: &mut Choices, node: NodeView) -> Op
         (size != larger.shape.size).then(|| larger.at(size))
     };
     let machine = &context.machine;
-    let losses: Vec<(Layer, f64)> = std::iter::successors(shrunk(&layer), shrunk)
+    let times: Vec<(Layer, f64, f64)> = std::iter::successors(shrunk(&layer), shrunk)
         .map(|small| {
-            (small, choices.time_at(context, &layer, small.shape.size) - machine.time(machine.conv(&small.shape)))
+            (small, choices.time_at(context, &layer, small.shape.size), machine.time(machine.conv(&small.shape)))
         })
         .collect();
-    let (largest, _) = losses.iter().find(|(_, loss)| *loss > 0.0)?;
-    losses.iter().any(|(_, loss)| *loss > CLEAR_LOSS).then(|| largest.shape.input_len() as i64)
+    let (largest, ..) = times.iter().find(|(_, transformed, direct)| *transformed > CLEAR_GAIN * direct)?;
+    let may_lose = times.iter().any(|(_, transformed, direct)| transformed - direct > CLEAR_LOSS);
+    may_lose.then(|| largest.shape.input_len() as i64)
 }
 
 /// Puts `node` in both branches of an If, and returns the copy that gets inputs of more than `threshold` elements.
