@@ -78,9 +78,10 @@ impl Builder<'_> {
         Some(self.conv(&conv))
     }
 
-    /// The first `channels` of a blocked tensor, as plain NHWC.
-    pub fn channels_last(&mut self, blocked: ValueId, channels: usize) -> ValueId {
-        let attributes = vec![Attribute::new("channels", channels), Attribute::new("channels_last", 1_i64)];
+    /// The first `channels` of a blocked tensor, as plain NCHW or NHWC.
+    pub fn reorder_output(&mut self, blocked: ValueId, channels: usize, channels_last: bool) -> ValueId {
+        let mut attributes = vec![Attribute::new("channels", channels)];
+        attributes.extend(channels_last.then(|| Attribute::new("channels_last", 1_i64)));
         self.op_with(Op::ReorderOutput, &[blocked], attributes)
     }
 
@@ -97,7 +98,7 @@ impl Builder<'_> {
         let ([batch, channels, height, width], block) = (phase, self.block()) else { return None };
         let rows = &channels.div_floor(block as i64) * height;
         let stack = self.reshape(stack, &[batch.clone(), (count * block).into(), rows, width.clone()], sources)?;
-        let interleaved = if count == 1 { stack } else { self.channels_last(stack, count * block) };
+        let interleaved = if count == 1 { stack } else { self.reorder_output(stack, count * block, true) };
         self.reshape(interleaved, &[batch.clone(), channels.clone(), height.clone(), width * count as i64], sources)
     }
 

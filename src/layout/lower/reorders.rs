@@ -53,9 +53,7 @@ impl Lowering<'_> {
     fn exit_lanes(&mut self, value: ValueId, lanes: &[usize], channels_last: bool) -> Option<ValueId> {
         // The runtime drops only the padding of the last block.
         let count = (lanes.iter().max()? + 1).max(self.builder.blocked_shape(value)?.1 + 1 - self.block);
-        let mut attributes = vec![Attribute::new("channels", count)];
-        attributes.extend(channels_last.then(|| Attribute::new("channels_last", 1_i64)));
-        let plain = self.builder.op_with(Op::ReorderOutput, &[value], attributes);
+        let plain = self.builder.reorder_output(value, count, channels_last);
         let axis = if channels_last { 3 } else { 1 };
         let runs: Vec<&[usize]> = lanes.chunk_by(|a, b| a + 1 == *b).collect();
         if runs.len() > 1 && !(channels_last && runs.len() * SHORTEST_RUN <= lanes.len()) {

@@ -10,7 +10,6 @@ pub mod strips;
 use anyhow::Result;
 
 use super::blocked::fuse;
-
 use crate::ir::{GraphId, Model, NodeView, Op, ValueId};
 use crate::ops::{Conv, misjudged_pool};
 use crate::options::{Goal, Target};

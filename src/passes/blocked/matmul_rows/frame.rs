@@ -67,7 +67,7 @@ impl Frame {
 
     pub fn plain(&self, builder: &mut Builder, blocked: ValueId, shape: &[Dim]) -> Option<ValueId> {
         let (depth, leading) = shape.split_last()?;
-        let map = builder.channels_last(blocked, depth.size()?);
+        let map = builder.reorder_output(blocked, depth.size()?, true);
         if is_fixed(leading) {
             return builder.reshape(map, shape, &[]);
         }
