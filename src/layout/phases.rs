@@ -75,11 +75,14 @@ impl Phase {
             .ok()
     }
 
-    /// The phases of a convolution at stride 1 over an input whose every pixel is repeated `factor` times.
-    pub fn of_upsampled(extent: Extent, factor: usize) -> Option<Vec<Self>> {
-        let rest = (extent.before + extent.after + 1) as i64 - extent.span() as i64;
+    /// The phases of a convolution at stride 1 over an input whose every pixel is repeated `factor` times. If it
+    /// `is_paired`, every other repetition is left out, and the result is the sums of neighbours in a longer output.
+    pub fn of_upsampled(extent: Extent, factor: usize, is_paired: bool) -> Option<Vec<Self>> {
+        let before = (extent.before + usize::from(is_paired)) as i64;
+        let rest = before + (extent.after + 1) as i64 - extent.span() as i64;
         Self::all(factor, extent.kernel, rest, |phase, tap| {
-            Some((phase + tap * extent.dilation as i64 - extent.before as i64).div_euclid(factor as i64))
+            let position = phase + tap * extent.dilation as i64 - before;
+            (!is_paired || position % 2 == 0).then_some(position.div_euclid(factor as i64))
         })
     }
 
