@@ -4,8 +4,8 @@ use std::ops::{Index, IndexMut};
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
-use super::{Attribute, Declared, Extra, Node, Op, OpName, Source, Use, Value};
-use crate::tensor::Tensor;
+use super::{Attribute, Declared, DeclaredDim, Dim, Extra, Facts, Node, Op, OpName, Source, Use, Value};
+use crate::tensor::{DType, Tensor};
 
 macro_rules! arena {
     ($id:ident, $item:ty, $field:ident $(, $on_edit:ident)?) => {
@@ -192,6 +192,12 @@ impl Model {
         self.nodes_under(GraphId::MAIN).any(|node| self[node].op.is_blocked())
     }
 
+    /// The shape that a blocked tensor is stored in, from the one that it declares.
+    pub fn stored_shape(&self, declared: &[Dim]) -> Option<Vec<Dim>> {
+        let ([batch, channels, height, width], block) = (declared, self.block?) else { return None };
+        Some(vec![batch.clone(), (channels.size()? / block).into(), height.clone(), width.clone(), block.into()])
+    }
+
     /// The graph that defines `value`. Constants have none.
     pub fn home(&self, value: ValueId) -> Option<GraphId> {
         match self[value].source {
@@ -251,6 +257,16 @@ impl Model {
         self.nodes.push(node);
         self.removed.push(false);
         id
+    }
+
+    /// Gives a subgraph of the tool's own one more input.
+    pub fn add_input(&mut self, graph: GraphId, name: &str, dtype: DType, shape: Vec<Dim>) -> ValueId {
+        let stated = shape.iter().map(|size| DeclaredDim { size: size.known(), ..DeclaredDim::default() }).collect();
+        let mut input = Value::new(name, Source::Input(graph));
+        (input.generated, input.facts) = (true, Facts::new(Some(dtype), Some(shape)));
+        let value = self.add_value(input);
+        self[graph].inputs.push(Port { name: name.into(), value, declared: Declared::tensor(dtype, Some(stated)) });
+        value
     }
 
     pub fn add_output(&mut self, graph: GraphId, port: Port) {

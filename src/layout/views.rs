@@ -18,8 +18,7 @@ impl Builder<'_> {
 
     /// A blocked tensor in the shape that it is stored in.
     pub fn storage(&mut self, value: ValueId) -> Option<ValueId> {
-        let (batch, channels, height, width) = self.blocked_shape(value)?;
-        self.reshape(value, &[batch, (channels / self.block()).into(), height, width, self.block().into()], &[])
+        self.reshape(value, &self.model().stored_shape(self.value(value).shape()?)?, &[])
     }
 
     /// Undoes [`storage`](Self::storage).
@@ -38,6 +37,19 @@ impl Builder<'_> {
         target[2..4].clone_from_slice(size);
         let cropped = self.crop(storage, &[0, 0, 0, first as i64, 0], &target, sources)?;
         self.declared(cropped)
+    }
+
+    /// A blocked tensor broadcast to `size` rows and columns. Dynamic sizes are read from `sources`.
+    pub fn expand_blocked(&mut self, value: ValueId, size: &[Dim], sources: &[ValueId]) -> Option<ValueId> {
+        if self.shape(value)?[2..] == *size {
+            return Some(value);
+        }
+        let target = self.sizes(&[size, &[Dim::ONE]].concat(), sources).filter(|_| self.opset() >= 8)?;
+        let storage = self.storage(value)?;
+        let (mut shape, expanded) = (self.shape(storage)?, self.op(Op::Expand, &[storage, target]));
+        shape[2..4].clone_from_slice(size);
+        self.assume_shape(expanded, shape);
+        self.declared(expanded)
     }
 
     /// A blocked convolution of `input` with a packed filter, as yet without bias, Sum or activation.

@@ -60,6 +60,7 @@ mod blocked {
     pub mod low_resolution;
     pub mod matmul_rows;
     pub mod plain_upsampling;
+    pub mod pyramids;
 }
 
 /// What is added last, and how weights are stored.

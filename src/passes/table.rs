@@ -46,7 +46,7 @@ pub const STANDARD: &[Stage] = &[
 
 /// These run for each block size.
 pub const BLOCKED: &[Stage] = &[
-    &[LAYOUT, DUPLICATES, FUSE],
+    &[LAYOUT, DUPLICATES, PYRAMIDS, FUSE],
     &[LOW_RESOLUTION, FUSE],
     &[GATES],
     &[KERNELS],
@@ -125,6 +125,9 @@ mod groups {
     pub const LAYOUT: &[Pass] = &[
         sweep("layout", layout::block, "Choose the nodes that run blocked, pack their filters and place reorders"),
         sweep("matmul-rows", blocked::matmul_rows::convert, "Run a product with a constant matrix as a blocked pointwise convolution"),
+    ];
+    pub const PYRAMIDS: &[Pass] = &[
+        sweep("pyramids", blocked::pyramids::split, "Convolve the two terms of a pyramid's level apart: one is narrow, and one small"),
     ];
     pub const FUSE: &[Pass] = &[
         rule("fuse-sums", blocked::fuse::sum, "Fuse an Add into a blocked Conv"),

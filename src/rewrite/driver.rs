@@ -7,7 +7,7 @@ use super::Patch;
 use crate::cost::{ConvShape, Work};
 use crate::ir::{GraphId, Model, NodeId, NodeView, Op, Use};
 use crate::ops::{self, Conv};
-use crate::options::{Goal, Options};
+use crate::options::{Goal, Options, Target};
 use crate::report::Journal;
 use crate::target::Machine;
 
@@ -37,6 +37,17 @@ impl Context<'_> {
     /// Whether a rewrite may turn `before` weights into `after`.
     pub fn may_grow(&self, before: f64, after: f64) -> bool {
         after <= before || self.options.optimize_for == Goal::Speed
+    }
+
+    /// The runtime loses what a subgraph captures when it inlines the Ifs around it, as it does in a portable file.
+    pub fn allows_subgraphs(&self) -> bool {
+        self.options.target != Target::Portable
+    }
+
+    /// Whether an If on a size may be added to `model`. This looks at every node.
+    pub fn may_branch(&self, model: &Model) -> bool {
+        const COMPARES_INTEGERS: i64 = 9;
+        self.allows_subgraphs() && model.opset() >= COMPARES_INTEGERS && ops::misjudged_pool(model).is_none()
     }
 
     /// The sum of the costs of `nodes`, with convolutions in their best form.

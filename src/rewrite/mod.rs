@@ -4,6 +4,7 @@
 //! leaves no trace.
 
 mod builder;
+mod control;
 mod driver;
 mod emit;
 mod patch;

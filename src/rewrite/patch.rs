@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::ir::{Declared, GraphId, Model, Node, NodeId, Port, Use, Value, ValueId};
+use crate::ir::{Declared, DeclaredDim, GraphId, Model, Node, NodeId, Port, Use, Value, ValueId};
 use crate::ops;
 
 /// New nodes, and the values that they take over from.
@@ -29,7 +29,9 @@ impl Patch {
         let mut loose: Vec<ValueId> = self.values.into_iter().map(|value| model.add_value(value)).collect();
         let mut touched: Vec<NodeId> = self.nodes.into_iter().map(|node| model.add_node(node)).collect();
         for (graph, value) in self.outputs {
-            let declared = model[value].facts.dtype.map(|dtype| Declared::tensor(dtype, None)).unwrap_or_default();
+            // A Scan needs the rank of its results, which the runtime cannot always infer.
+            let axes = model[value].shape().map(|shape| vec![DeclaredDim::default(); shape.len()]);
+            let declared = model[value].facts.dtype.map(|dtype| Declared::tensor(dtype, axes)).unwrap_or_default();
             model.add_output(graph, Port { name: model[value].name.clone(), value, declared });
         }
         let mut successors = FxHashMap::default();

@@ -58,6 +58,7 @@ pub const ALL: &[(usize, Motif)] = &[
     (2, siblings),
     (3, shuffle_unit),
     (3, skip_connection),
+    (4, pyramid_level),
     (3, body),
     (1, classifier),
     (2, heads::thin),
@@ -223,6 +224,24 @@ fn skip_connection(g: &mut Graph, x: &Value) -> Option<Value> {
     };
     let joined = concat_of(g, &g.random.shuffled(vec![large, x.clone()]), 1);
     Some(any_same_size(g, &joined))
+}
+
+/// A lateral that may be gated, added to the upsampled level before, and convolved.
+fn pyramid_level(g: &mut Graph, x: &Value) -> Option<Value> {
+    let large = windows::resize(g, x)?;
+    let narrow = pointwise(g, &large, g.random.pick(&[3, 12, 16, 20]));
+    let narrow = activation(g, &narrow);
+    let filter = g.weights(&[vec![x.channels(), narrow.channels()], vec![1; x.rank() - 2]].concat());
+    let mut lateral = g.channels_first(&narrow, |g, narrow| {
+        g.node(&narrow.with_channels(x.channels()), format!("Conv({narrow}, {filter})"))
+    });
+    if g.random.percent(60) {
+        lateral = squeeze_and_excite(g, &lateral)?;
+    }
+    let lateral = g.in_layout(&lateral, large.channels_last);
+    let sum = binary(g, "Add", &lateral, &large.name);
+    let window = Window::any(g, &sum, &[2, 3, 3, 5], false).strided(1);
+    Some(dense(g, &sum, window, g.random.channels()))
 }
 
 /// The lines of a subgraph that computes a value like `x` from it, and that value with its type.

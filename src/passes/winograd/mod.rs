@@ -11,8 +11,8 @@ use anyhow::Result;
 
 use super::blocked::fuse;
 use crate::ir::{GraphId, Model, NodeView, Op, ValueId};
-use crate::ops::{Conv, misjudged_pool};
-use crate::options::{Goal, Target};
+use crate::ops::Conv;
+use crate::options::Goal;
 use crate::rewrite::{Builder, Context, Patch};
 use crate::tensor::Matrix;
 use choice::{Choices, Method};
@@ -29,7 +29,7 @@ pub fn transform(model: &mut Model, context: &Context) -> Result<usize> {
         return Ok(0);
     }
     let (mut count, mut choices) = (0, Choices::default());
-    let may_branch = allows_subgraphs(context) && misjudged_pool(model).is_none();
+    let may_branch = context.may_branch(model);
     for node in model.deep_order(GraphId::MAIN) {
         let threshold = (may_branch && model.is_live(node))
             .then(|| small_inputs::threshold(context, &mut choices, model.view(node)));
@@ -50,9 +50,10 @@ pub fn transform(model: &mut Model, context: &Context) -> Result<usize> {
     Ok(count)
 }
 
-/// The runtime loses what a subgraph captures when it inlines the Ifs around it, as it does in a portable file.
-fn allows_subgraphs(context: &Context) -> bool {
-    context.options.target != Target::Portable
+/// The nanoseconds that the blocked convolution `node` will take, by its best method or directly.
+pub fn time(context: &Context, node: NodeView) -> Option<f64> {
+    let Some(conv) = candidate(context, node) else { return Some(context.machine.time(context.machine.node(node))) };
+    Some(Choices::default().time(context, &Layer::of(&conv, node.shape(0)?)?))
 }
 
 /// The convolution of `node`, if it can be transformed.

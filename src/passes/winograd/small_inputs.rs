@@ -3,18 +3,15 @@
 
 use super::choice::{CLEAR_GAIN, Choices};
 use super::plan::Layer;
-use crate::ir::{Attr, Attribute, GraphId, Model, NodeId, NodeView, Op};
+use crate::ir::{GraphId, Model, NodeId, NodeView};
 use crate::rewrite::{Builder, Context};
-use crate::tensor::{DType, Tensor};
 
-/// From this opset on, Greater takes integers.
-const COMPARES_INTEGERS: i64 = 9;
 /// The direct filter is kept only where it can save this many nanoseconds.
 const CLEAR_LOSS: f64 = 20_000.0;
 
 /// The most elements in the input of `node` on which the transform has no clear gain, if it may lose by much.
 pub fn threshold(context: &Context, choices: &mut Choices, node: NodeView) -> Option<i64> {
-    (context.options.cost_model && node.graph == GraphId::MAIN && node.opset() >= COMPARES_INTEGERS).then_some(())?;
+    (context.options.cost_model && node.graph == GraphId::MAIN).then_some(())?;
     let layer =
         Layer::of(&super::candidate(context, node)?, node.shape(0)?).filter(|layer| layer.is_static != [true; 2])?;
     choices.methods(context, &layer).first()?;
@@ -47,15 +44,7 @@ pub fn branch(model: &mut Model, node: NodeId, threshold: i64) -> Option<NodeId>
         builder.give(branch, copy);
     }
     builder.enter(GraphId::MAIN);
-    let size = builder.op(Op::Size, &[node.input(0)?]);
-    let threshold = builder.constant("threshold", Tensor::from_integers(DType::I64, Vec::new(), [threshold]));
-    let is_large = builder.op(Op::Greater, &[size, threshold]);
-    let attributes = ["then_branch", "else_branch"].into_iter().zip(branches);
-    let result = builder.op_with(
-        Op::If,
-        &[is_large],
-        attributes.map(|(name, graph)| Attribute::new(name, Attr::Graph(graph))).collect(),
-    );
+    let result = builder.if_larger(node.input(0)?, threshold, branches);
     builder.replacing(node, result)?.apply(model);
     model.nodes_of(branches[0]).next()
 }

@@ -6,9 +6,7 @@ use anyhow::Result;
 use super::choice::Choices;
 use super::plan::Layer;
 use crate::cost::{ConvShape, Work};
-use crate::ir::{
-    Attr, Attribute, Declared, Dim, Facts, GraphId, Model, NodeView, Op, OpName, Port, Source, Value, ValueId,
-};
+use crate::ir::{Dim, GraphId, Model, NodeView, Op, ValueId};
 use crate::ops::{Conv, Extent, Pool, Window};
 use crate::options::Goal;
 use crate::rewrite::{Builder, Context, Patch};
@@ -24,7 +22,7 @@ const COMPUTED_PADS: i64 = 11;
 pub fn cut(model: &mut Model, context: &Context) -> Result<usize> {
     // The copies run on one core, and with a second they cost all that strips save.
     let may_pay = context.machine.cores == 1 || !context.options.cost_model;
-    let can_scan = super::allows_subgraphs(context) && model.opset() >= COMPUTED_PADS;
+    let can_scan = context.allows_subgraphs() && model.opset() >= COMPUTED_PADS;
     if !may_pay || !can_scan || context.options.optimize_for == Goal::Size {
         return Ok(0);
     }
@@ -32,27 +30,16 @@ pub fn cut(model: &mut Model, context: &Context) -> Result<usize> {
     for node in model.order(GraphId::MAIN) {
         let found = model.is_live(node).then(|| Strips::best(context, &mut choices, model.view(node))).flatten();
         let Some(strips) = found else { continue };
-        let name = format!("{}/pads", model[node].origin.name);
-        let body = add_body(model, &name, strips.cuts().count());
+        let body = model.add_graph("strip".to_owned(), Some(GraphId::MAIN));
+        for _ in strips.cuts() {
+            model.add_input(body, &format!("{}/pads", model[node].origin.name), DType::I64, vec![Dim::Known(6)]);
+        }
         if let Some(patch) = strips.build(model.view(node), body) {
             patch.apply(model);
             count += 1;
         }
     }
     Ok(count)
-}
-
-/// A graph that takes `count` lists of pads.
-fn add_body(model: &mut Model, name: &str, count: usize) -> GraphId {
-    let body = model.add_graph("strip".to_owned(), Some(GraphId::MAIN));
-    for _ in 0..count {
-        let mut pads = Value::new(name, Source::Input(body));
-        (pads.generated, pads.facts) = (true, Facts::new(Some(DType::I64), Some(vec![Dim::Known(6)])));
-        let port =
-            Port { name: name.into(), value: model.add_value(pads), declared: Declared::tensor(DType::I64, None) };
-        model[body].inputs.push(port);
-    }
-    body
 }
 
 struct Strips {
@@ -135,12 +122,7 @@ impl Strips {
         builder.give(body, strip);
 
         builder.move_to(last);
-        let attributes =
-            vec![Attribute::new("body", Attr::Graph(body)), Attribute::new("num_scan_inputs", tables.len())];
-        let stack =
-            builder.op_with(Op::new(OpName { name: "Scan".to_owned(), ..OpName::default() }), &tables, attributes);
-        builder.declare(stack, DType::F32);
-        builder.assume_shape(stack, [vec![self.count.into()], builder.shape(strip)?].concat());
+        let stack = builder.scan(body, &tables, [vec![self.count.into()], builder.shape(strip)?].concat());
         let ((batch, channels, rows, width), block) = (builder.blocked_shape(strip)?, builder.block());
         let (maps, run) = (&batch * (channels / block) as i64, Dim::product([&rows, &width, &block.into()]));
         let stack = builder.reshape(stack, &[self.count.into(), maps, run], &[])?;
