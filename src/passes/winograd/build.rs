@@ -10,22 +10,23 @@
 use super::plan::{MOST_ROWS, Plan, Step};
 use super::scheme::{Scheme, band_taps, bands};
 use crate::ir::{Dim, Op, ValueId};
-use crate::ops::{Conv, Extent};
+use crate::ops::{Conv, Extent, Pad};
 use crate::rewrite::Builder;
 use crate::tensor::Matrix;
 
 /// `conv` as `plan` says, with an output of `size`.
 pub fn build(builder: &mut Builder, conv: &Conv, plan: &Plan, size: &[Dim]) -> Option<ValueId> {
     let linear = Conv { sum: None, activation: None, ..conv.clone() };
-    let is_exact = plan.steps.iter().all(|step| {
-        &size[step.axis].div_ceil(step.scheme.tile() as i64) * step.scheme.tile() as i64 == size[step.axis]
-    });
+    let is_exact = plan
+        .steps
+        .iter()
+        .all(|step| &size[step.axis].div_ceil(step.period() as i64) * step.period() as i64 == size[step.axis]);
     let first = plan.steps.iter().map(|step| step.scheme.early_tiles() * step.scheme.tile()).sum();
-    if let [Step { axis: 0, scheme, .. }, inner @ ..] = &plan.steps[..]
+    if let [step @ Step { axis: 0, .. }, inner @ ..] = &plan.steps[..]
         && is_exact
         && first == 0
     {
-        return along_height(builder, conv, scheme, inner);
+        return along_height(builder, conv, step, inner);
     }
     let tiled = nest(builder, &linear, &plan.steps)?;
     let shape = builder.shape(tiled)?;
@@ -52,7 +53,7 @@ pub fn build(builder: &mut Builder, conv: &Conv, plan: &Plan, size: &[Dim]) -> O
 fn nest(builder: &mut Builder, conv: &Conv, steps: &[Step]) -> Option<ValueId> {
     match steps {
         [] => Some(builder.conv(conv)),
-        [Step { axis: 0, scheme, .. }, inner @ ..] => along_height(builder, conv, scheme, inner),
+        [step @ Step { axis: 0, .. }, inner @ ..] => along_height(builder, conv, step, inner),
         [step, inner @ ..] => along_width(builder, conv, step, inner),
     }
 }
@@ -87,23 +88,35 @@ fn reduced(
 }
 
 /// One transform and one convolution for each product.
-fn each_product(
-    builder: &mut Builder,
-    conv: &Conv,
-    scheme: &Scheme,
-    axis: usize,
-    inner: &[Step],
-) -> Option<Vec<ValueId>> {
+fn each_product(builder: &mut Builder, conv: &Conv, step: &Step, inner: &[Step]) -> Option<Vec<ValueId>> {
+    let Step { axis, scheme, fold, .. } = step;
+    let folded = folded(builder, conv.input, *fold)?;
     let product = |product: usize| {
         let stencil = &scheme.stencils[product];
         let mut extents = [Extent::POINT; 2];
-        extents[axis] = stencil.extent;
-        let transform = builder.stencil(conv.input, extents, &stencil.taps)?;
-        let input = builder.conv(&transform);
-        let conv = reduced(builder, conv, scheme, axis, &[product], input)?;
+        extents[*axis] = stencil.extent;
+        let transform = builder.stencil(folded, extents, &stencil.taps)?;
+        let transformed = builder.conv(&transform);
+        let mut shape = builder.shape(transformed)?;
+        if *fold > 1 {
+            (shape[2], shape[3]) = (&shape[2] * *fold as i64, builder.shape(conv.input)?.pop()?);
+        }
+        let input = builder.reshape(transformed, &shape, &[conv.input])?;
+        let conv = reduced(builder, conv, scheme, *axis, &[product], input)?;
         nest(builder, &conv, inner)
     };
     (0..scheme.len()).map(product).collect()
+}
+
+/// `map` with every `fold` rows as one, after rows of zeros have made up the last.
+fn folded(builder: &mut Builder, mut map: ValueId, fold: usize) -> Option<ValueId> {
+    let (batch, channels, height, width) = builder.blocked_shape(map)?;
+    let rows = height.div_ceil(fold as i64);
+    if let missing @ 1.. = (&(&rows * fold as i64) - &height).known()? {
+        let storage = builder.storage(map)?;
+        map = builder.pad(storage, &Pad::zeros(vec![(0, 0), (0, 0), (0, missing), (0, 0), (0, 0)]))?;
+    }
+    builder.reshape(map, &[batch, channels.into(), rows, &width * fold as i64], &[])
 }
 
 fn multiply(builder: &mut Builder, matrix: &Matrix, stack: ValueId) -> Option<ValueId> {
@@ -120,13 +133,16 @@ fn multiply(builder: &mut Builder, matrix: &Matrix, stack: ValueId) -> Option<Va
 }
 
 /// Applies the Sum and activation of `conv` too.
-fn along_height(builder: &mut Builder, conv: &Conv, scheme: &Scheme, inner: &[Step]) -> Option<ValueId> {
-    let products = each_product(builder, conv, scheme, 0, inner)?;
-    let ((batch, channels, tiles, width), block) = (builder.blocked_shape(products[0])?, builder.block());
-    let stored: Vec<ValueId> = products.iter().map(|&product| builder.storage(product)).collect::<Option<_>>()?;
-    let stack = builder.concat(&stored, 3);
+fn along_height(builder: &mut Builder, conv: &Conv, step: &Step, inner: &[Step]) -> Option<ValueId> {
+    let (scheme, products) = (&step.scheme, each_product(builder, conv, step, inner)?);
+    let ((batch, channels, rows, width), block) = (builder.blocked_shape(products[0])?, builder.block());
     let (sources, blocks) = ([products[0]], Dim::from(channels / block));
-    let shape = [batch.clone(), channels.into(), &tiles * scheme.tile() as i64, width.clone()];
+    let shape = [batch.clone(), channels.into(), &rows * scheme.tile() as i64, width.clone()];
+    let (tiles, width) = (rows.div_floor(step.fold as i64), &width * step.fold as i64);
+    let storage = [batch.clone(), blocks.clone(), tiles.clone(), width.clone(), block.into()];
+    let stored: Vec<ValueId> =
+        products.iter().map(|&product| builder.reshape(product, &storage, &sources)).collect::<Option<_>>()?;
+    let stack = builder.concat(&stored, 3);
 
     let Some(columns) = width.size() else {
         let stack =
@@ -163,7 +179,7 @@ fn along_width(builder: &mut Builder, conv: &Conv, step: &Step, inner: &[Step]) 
         let conv = reduced(builder, conv, scheme, 1, &(0..scheme.len()).collect::<Vec<_>>(), input)?;
         nest(builder, &conv, inner)?
     } else {
-        let products = each_product(builder, conv, scheme, 1, inner)?;
+        let products = each_product(builder, conv, step, inner)?;
         builder.concat(&products, 1)
     };
     let mut phase = builder.shape(stack)?;

@@ -24,6 +24,15 @@ pub struct Step {
     pub scheme: Rc<Scheme>,
     /// Along the width: whether all products come from one node and go through one grouped convolution.
     pub is_banded: bool,
+    /// Along the height: the dilation. That many rows are viewed as one, which leaves a window without any.
+    pub fold: usize,
+}
+
+impl Step {
+    /// The axis is rounded up to a multiple of this.
+    pub fn period(&self) -> usize {
+        self.scheme.tile() * self.fold
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -64,7 +73,12 @@ impl Layer {
 impl Plan {
     /// The plans that transform one axis.
     pub fn along(axis: usize, layer: &Layer, known: &mut Schemes) -> Vec<Self> {
-        let extent = layer.shape.extents[axis];
+        let whole = layer.shape.extents[axis];
+        let Extent { dilation, before, after, .. } = whole;
+        let can_fold =
+            axis == 0 && layer.is_static[0] && whole.stride == 1 && before % dilation == 0 && after % dilation == 0;
+        let fold = if can_fold { dilation } else { 1 };
+        let extent = Extent { dilation: dilation / fold, before: before / fold, after: after / fold, ..whole };
         let cuts = [extent.kernel]
             .into_iter()
             .chain([4, 3].into_iter().filter(|&longest| longest < extent.kernel.div_ceil(extent.stride)));
@@ -79,7 +93,7 @@ impl Plan {
             && layer.shape.inputs * layer.shape.size[0] * layer.shape.extents[0].stride < MOST_ROWS * 8;
         schemes
             .filter(|scheme| scheme.points <= MOST_POINTS && (is_banded || scheme.early_tiles() == 0))
-            .map(|scheme| Self { steps: vec![Step { axis, scheme, is_banded }] })
+            .map(|scheme| Self { steps: vec![Step { axis, scheme, is_banded, fold }] })
             .collect()
     }
 
@@ -123,11 +137,13 @@ fn stencil_shape(channels: usize, like: &ConvShape, size: [usize; 2], extents: [
 
 /// The work of `shape` under `steps`, and the size of its output in whole tiles.
 fn nested_cost(machine: &Machine, layer: &Layer, shape: ConvShape, steps: &[Step]) -> (Work, [usize; 2]) {
-    let [Step { axis, scheme, is_banded }, inner @ ..] = steps else { return (machine.conv(&shape), shape.size) };
+    let [step @ Step { axis, scheme, is_banded, fold }, inner @ ..] = steps else {
+        return (machine.conv(&shape), shape.size);
+    };
     let (axis, count, tile) = (*axis, scheme.len(), scheme.tile());
     let mut reduced = shape;
     (reduced.extents[axis], reduced.size[axis]) =
-        (Extent::POINT, shape.size[axis].div_ceil(tile) + scheme.early_tiles());
+        (Extent::POINT, shape.size[axis].div_ceil(step.period()) * fold + scheme.early_tiles());
     let mut transformed = reduced.size;
     transformed[1 - axis] *= shape.extents[1 - axis].stride;
     let transform = |extent: Extent| {
@@ -154,9 +170,12 @@ fn nested_cost(machine: &Machine, layer: &Layer, shape: ConvShape, steps: &[Step
         let alike = scheme.stencils.chunk_by(|a, b| a.extent == b.extent);
         (alike.map(|run| transform(run[0].extent) * run.len() as f64).sum(), (work * count as f64, size))
     };
+    let padding = if shape.size[0].is_multiple_of(*fold) { Work::default() } else { machine.pass(shape.input_len()) };
     let len = ConvShape { size, ..shape }.output_len();
-    let (row, views) =
-        ((size[1] * machine.lanes()) as f64, machine.view() * if layer.is_static == [true; 2] { 1.0 } else { 1.5 });
+    let (row, views) = (
+        (size[1] * fold * machine.lanes()) as f64,
+        machine.view() * if layer.is_static == [true; 2] { 1.0 } else { 1.5 },
+    );
     // The output transform of rows that hold `floats` of each product.
     let combine = |floats: f64, is_static: bool| {
         let extents = [bands(tile, 1), Extent { kernel: count, ..Extent::POINT }];
@@ -182,5 +201,5 @@ fn nested_cost(machine: &Machine, layer: &Layer, shape: ConvShape, steps: &[Step
             + views * 3.0
     };
     size[axis] *= tile;
-    (forward + products + backward, size)
+    (padding + forward + products + backward, size)
 }
