@@ -120,6 +120,11 @@ impl Machine {
         self.spread(Self::traffic(floats) + Unit::Run.times(floats / run.max(1.0)), 1.0)
     }
 
+    /// A linear Resize, which gives `run` floats in the time that a copy takes to start a run.
+    pub fn interpolation(&self, floats: f64, run: f64) -> Work {
+        self.spread(Unit::Run.times(floats / run), floats / GRAIN)
+    }
+
     /// A Concat, which copies each of its `parts` on all cores if that is large enough.
     pub fn join(&self, floats: f64, parts: usize, run: f64) -> Work {
         self.spread(Self::traffic(floats) + Unit::Run.times(floats / run.max(1.0)), floats / parts as f64 / GRAIN)

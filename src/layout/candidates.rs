@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use super::phases::Phase;
 use crate::ir::{Dim, Facts, NodeView, Op, Source, Value, ValueId};
-use crate::ops::{self, Affine, BlockMove, Conv, Pad, Pool, Reduce, Resize, Slice};
+use crate::ops::{self, Affine, Bilinear, BlockMove, Conv, Pad, Pool, Reduce, Resize, Slice};
 use crate::rewrite::is_quantized;
 use crate::tensor::DType;
 
@@ -23,6 +23,7 @@ pub enum Form {
         keeps_dims: bool,
     },
     Upsample(Resize),
+    Bilinear(Bilinear),
     Affine(Affine),
     /// With a slope for each channel.
     PRelu(Vec<f64>),
@@ -139,10 +140,14 @@ impl Form {
                 Self::GlobalPool { is_max: node.op == Op::ReduceMax, keeps_dims: reduce.keeps_dims }
             }
             Op::Resize | Op::Upsample => {
-                let resize =
-                    needed(Resize::parse(node), "only nearest and linear upsampling by whole factors can be blocked")?;
-                require(resize.linear.is_none() || has_finite_input(node), NON_FINITE)?;
-                Self::Upsample(resize)
+                let form =
+                    Resize::parse(node).map(Self::Upsample).or_else(|| Bilinear::parse(node).map(Self::Bilinear));
+                let form = needed(form, "it neither interpolates linearly nor repeats each pixel")?;
+                require(
+                    matches!(form, Self::Upsample(Resize { linear: None, .. })) || has_finite_input(node),
+                    NON_FINITE,
+                )?;
+                form
             }
             Op::Concat => match needed(ops::concat_axis(node), VARIABLE)? {
                 1 => Self::Select(vec![(0..channels(needed(node.result(), VARIABLE)?)?).collect()]),

@@ -113,6 +113,9 @@ impl Form {
             Self::Pool(_) => plain * (padding / 3.0),
             Self::GlobalPool { .. } => plain * padding * 0.9,
             Self::Upsample(_) => machine.pass(padded),
+            Self::Bilinear(_) => {
+                return [machine.interpolation(len, 4.0), machine.interpolation(padded, 11.0) + views * 4.0];
+            }
             Self::Affine(_) => return [machine.copy(len, pixels), machine.pass(padded)],
             Self::PRelu(_) => return [machine.copy(len, pixels) * 1.5, machine.pass(padded) * 2.0],
             Self::Elementwise if is_uniform(node) && will_fuse(node) => plain * 0.3,

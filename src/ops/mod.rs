@@ -33,7 +33,7 @@ pub use movement::{BlockMove, Pad, Slice, concat_axis, gather_axis, permutation,
 pub use pool::{Pool, misjudged_pool};
 pub use reduce::{Reduce, softmax_axis};
 pub use reshape::{is_reshape, shape_axes, squeezed_axes};
-pub use resize::Resize;
+pub use resize::{Bilinear, Resize};
 pub use window::{Extent, Padding, Window};
 
 /// The operator sets whose meaning this module knows.

@@ -57,6 +57,32 @@ impl Resize {
     }
 }
 
+/// A linear Resize of the height and width alone, by any factors.
+#[derive(Clone, Debug)]
+pub enum Bilinear {
+    Scales([f64; 2]),
+    /// Where the height and width stand in its `sizes`.
+    Sizes([i64; 2]),
+}
+
+impl Bilinear {
+    pub fn parse(node: NodeView) -> Option<Self> {
+        let (input, output) = (node.of(Op::Resize).filter(|_| node.opset() >= 11)?.shape(0)?, node.result_shape()?);
+        // The other coordinates move the samples even along an axis that keeps its size.
+        let coordinates = node.string("coordinate_transformation_mode").unwrap_or("half_pixel");
+        let is_plain =
+            node.string("mode") == Some("linear") && !coordinates.starts_with("tf_") && !node.flag("antialias");
+        (is_plain && input.len() == 4 && output.get(..2) == input.get(..2)).then_some(())?;
+        if let Some(scales) = scales(node) {
+            return (scales[..2] == [1.0; 2]).then(|| Self::Scales([scales[2], scales[3]]));
+        }
+        let stretches = node.string("keep_aspect_ratio_policy").unwrap_or("stretch") == "stretch";
+        let len = node.shape(3).filter(|_| stretches)?.first()?.size().filter(|&len| len <= 4)?;
+        let places = over_all_axes(node, (0..len as i64).map(Some).collect(), vec![None; 4])?;
+        Some(Self::Sizes([places[2]?, places[3]?]))
+    }
+}
+
 /// Spreads `values`, given for the node's `axes`, over all axes.
 fn over_all_axes<T: Clone>(node: NodeView, values: Vec<T>, mut others: Vec<T>) -> Option<Vec<T>> {
     let axes =

@@ -92,6 +92,7 @@ impl<'m> Lowering<'m> {
             Form::Elementwise => self.elementwise(node)?,
             Form::Pool(pool) => self.pool(node, &pool)?,
             Form::Upsample(resize) => self.upsample(node, &resize)?,
+            Form::Bilinear(bilinear) => self.bilinear(node, &bilinear)?,
             Form::Slice(slices) => self.slice(node, &slices)?,
             Form::Pad(pad) => self.pad(node, &pad)?,
             Form::DepthToSpace(block) => self.depth_to_space(node, block)?,

@@ -1,9 +1,9 @@
 //! Lowering pools, and operators that move data: along channels by maps alone, and along space through views.
 
 use super::Lowering;
-use crate::ir::{Attribute, NodeView, Op, ValueId};
+use crate::ir::{Attribute, Dim, NodeView, Op, ValueId};
 use crate::layout::channels::{Blocked, Part, lanes_of};
-use crate::ops::{BlockMove, Extent, Pad, Pool, Resize, Slice, Window};
+use crate::ops::{Bilinear, BlockMove, Extent, Pad, Pool, Resize, Slice, Window};
 use crate::tensor::Lanes;
 
 /// Where a logical axis lies in the storage of a blocked tensor.
@@ -58,6 +58,36 @@ impl<'m> Lowering<'m> {
             .collect::<Option<_>>()?;
         let places: Vec<_> = operands.iter().flat_map(Blocked::places).collect();
         Some(picks.iter().map(|picks| Blocked::select(&places, picks)).collect())
+    }
+
+    /// The storage is a batch of images with their channels last, which the runtime resizes three times as fast.
+    pub fn bilinear(&mut self, node: NodeView, bilinear: &Bilinear) -> Option<Blocked> {
+        let size = &node.result_shape()?[2..];
+        let attributes: Vec<Attribute> =
+            node.attributes.iter().filter(|attribute| attribute.name != "axes").cloned().collect();
+        self.each_part(node.input(0)?, |this, part| {
+            let (builder, block) = (&mut this.builder, Dim::from(this.block));
+            // Where the height stays, the runtime takes the lanes for an axis of space, and reads the padding too.
+            builder.value(part.value).is_finite().then_some(())?;
+            let (batch, channels, height, width) = builder.blocked_shape(part.value)?;
+            let images = &batch * (channels / this.block) as i64;
+            let view = builder.reshape(part.value, &[images.clone(), height, width, block.clone()], &[])?;
+            let nothing = builder.floats("nothing", vec![0], []);
+            let mut inputs = vec![Some(view), Some(nothing).filter(|_| node.opset() < 13)];
+            match bilinear {
+                Bilinear::Scales([rows, columns]) => {
+                    inputs.push(Some(builder.floats("scales", vec![4], [1.0, *rows, *columns, 1.0])))
+                }
+                Bilinear::Sizes(places) => {
+                    let ends = [&images, &block].map(|size| builder.sizes(std::slice::from_ref(size), &[view]));
+                    let pieces = [ends[0]?, builder.gather(node.input(3)?, 0, places), ends[1]?];
+                    inputs.extend([inputs[1], Some(builder.concat(&pieces, 0))]);
+                }
+            }
+            let resized = builder.node(Op::Resize, &inputs, attributes.clone(), 1, true)[0];
+            builder.assume_shape(resized, [&[images], size, &[block]].concat());
+            builder.reshape(resized, &[&[batch, channels.into()], size].concat(), &[part.value])
+        })
     }
 
     pub fn slice(&mut self, node: NodeView, slices: &[Slice]) -> Option<Blocked> {
