@@ -8,6 +8,17 @@ fn guessed(dims: &[Dim]) -> f64 {
     dims.iter().map(|dim| dim.guess().max(1) as f64).product()
 }
 
+/// How many vectorized exponentials the function `op` takes as long as.
+fn transcendentals(op: &Op) -> Option<f64> {
+    match op {
+        Op::Sigmoid | Op::Tanh | Op::Exp | Op::Erf | Op::Gelu | Op::MicrosoftGelu | Op::QuickGelu => Some(1.0),
+        Op::Pow => Some(2.0),
+        Op::Elu | Op::Selu => Some(8.0),
+        Op::Softplus | Op::Mish => Some(50.0),
+        _ => None,
+    }
+}
+
 impl Machine {
     /// An operator that the model knows nothing special of counts as one pass over its output.
     pub fn node(&self, node: NodeView) -> Work {
@@ -83,10 +94,10 @@ impl Machine {
                     (rows.guess().max(1) as usize, depth.guess().max(1) as usize, columns.guess().max(1) as f64);
                 self.combine(len / rows as f64 / columns, rows, depth, columns)
             }
-            Op::Sigmoid | Op::Tanh | Op::Exp | Op::Erf | Op::Gelu | Op::MicrosoftGelu | Op::QuickGelu => {
-                self.spread(Self::traffic(len) + Unit::Transcendental.times(len / VECTOR), len / GRAIN)
+            _ => {
+                let steps = Unit::Transcendental.times(transcendentals(&node.op)? * len / VECTOR);
+                self.spread(Self::traffic(len) + steps, len / GRAIN)
             }
-            _ => return None,
         })
     }
 

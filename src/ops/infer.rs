@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 
 use super::{
     Conv, Reduce, blocked, contents, conv, elementwise, evaluate, is_elementwise, matmul, movement, pool, range,
-    reduce, reshape, resize,
+    recurrent, reduce, reshape, resize,
 };
 use crate::ir::{
     Declared, DeclaredDim, Dim, Epoch, Facts, GraphId, Model, NodeId, NodeView, Op, Source, TRACKED, ValueId,
@@ -18,6 +18,7 @@ pub fn infer(node: NodeView) -> Vec<Facts> {
         Op::Constant => evaluate::constant(node).iter().map(Facts::of).collect(),
         Op::If => branches(node).unwrap_or_default(),
         Op::Split => parts(node),
+        Op::LSTM | Op::GRU => recurrent::outputs(node).unwrap_or_default(),
         _ => {
             let mut facts = Facts::new(dtype(node), shape(node).filter(|shape| is_plausible(shape)));
             facts.contents = contents::infer(node, &facts);

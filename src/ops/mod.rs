@@ -16,6 +16,7 @@ mod matmul;
 mod movement;
 mod pool;
 mod range;
+mod recurrent;
 mod reduce;
 mod reshape;
 mod resize;

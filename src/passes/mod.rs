@@ -46,6 +46,7 @@ mod algebra {
     pub mod pixel_matmuls;
     pub mod short_reductions;
     pub mod single_rows;
+    pub mod slow_functions;
     pub mod small_side;
     pub mod thin_outputs;
 }

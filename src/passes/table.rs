@@ -116,6 +116,7 @@ mod groups {
     ];
     pub const HEADS: &[Pass] = &[
         rule("late-upsampling", algebra::late_upsampling::rule, "Keep the tiles of a ConvTranspose in the channels until a narrow result"),
+        rule("slow-functions", algebra::slow_functions::rule, "Spell out Mish, Elu, Selu and squares, which the runtime does not vectorize"),
         rule("thin-outputs", algebra::thin_outputs::rule, "Give each tap of a convolution with few outputs lanes of its own"),
     ];
     pub const KEEP_APART: &[Pass] = &[
