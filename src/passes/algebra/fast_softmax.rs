@@ -10,13 +10,16 @@ use crate::tensor::DType;
 const LONGEST_ROW: i64 = 32;
 /// With fewer elements after the axis, the steps' own overhead wins.
 const SHORTEST_RUN: i64 = 256;
+const SHORTEST_RUN_IF_SWAPPED: i64 = 32;
 
 pub fn rule(context: &Context, node: NodeView) -> Option<Patch> {
     let axis = ops::softmax_axis(node.of(Op::Softmax)?).filter(|_| node.dtype(0) == Some(DType::F32))?;
     let is_slow = |shape: &[Dim], axis: usize| {
-        let is_long =
-            Dim::product(&shape[axis + 1..]).guess() >= if context.options.cost_model { SHORTEST_RUN } else { 2 };
-        is_long && shape[axis].known().is_some_and(|len| (1..=LONGEST_ROW).contains(&len))
+        let run = Dim::product(&shape[axis + 1..]).guess();
+        let is_long = run >= if context.options.cost_model { SHORTEST_RUN } else { 2 };
+        // A swap with the last axis that passes another moves one float at a time.
+        let swaps_slowly = axis + 2 < shape.len() && run >= SHORTEST_RUN_IF_SWAPPED;
+        shape[axis].known().is_some_and(|len| len > 0 && (swaps_slowly || (is_long && len <= LONGEST_ROW)))
     };
     // A Transpose that only brings the axis to the end can wait until afterwards.
     let transposed = node.private_source(0).and_then(|source| Some((source, ops::permutation(source)?)));
