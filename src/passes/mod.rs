@@ -55,6 +55,7 @@ mod algebra {
 mod blocked {
     pub mod add_in_place;
     pub mod depth_to_space;
+    pub mod fast_transposes;
     pub mod fuse;
     pub mod gate_filters;
     pub mod kernel_shapes;

@@ -143,6 +143,7 @@ mod groups {
     pub const KERNELS: &[Pass] = &[
         rule("kernel-shapes", blocked::kernel_shapes::rule, "Give the runtime's kernels longer rows and fewer padded columns"),
         rule("depth-to-space", blocked::depth_to_space::rule, "Spell a plain DepthToSpace as two Transposes"),
+        rule("fast-transposes", blocked::fast_transposes::rule, "Spell a Transpose as those that the runtime has fast kernels for"),
         rule("plain-upsampling", blocked::plain_upsampling::rule, "Leave the blocked layout before a final upsampling has grown the height"),
     ];
     pub const WINOGRAD: &[Pass] = &[

@@ -40,6 +40,7 @@ pub const ALL: &[(usize, Motif)] = &[
     (3, movement::space_to_depth),
     (2, movement::space_to_batch),
     (1, movement::swap_axes),
+    (2, movement::permuted),
     (2, movement::unsqueezed),
     (3, |g, x| Some(g.in_layout(x, !x.channels_last))),
     (2, |g, x| {

@@ -261,6 +261,18 @@ pub fn swap_axes(g: &mut Graph, x: &Value) -> Option<Value> {
     (y.dims[1][0] == y.dims[1][1]).then(|| g.node(&y, format!("Transpose<perm=[{}]>({x})", joined(perm))))
 }
 
+/// `x` in any order of its axes and one more, as an output.
+pub fn permuted(g: &mut Graph, x: &Value) -> Option<Value> {
+    let wide = g.helper(g.call_with_list("Unsqueeze", &[], &x.name, "axes", &[g.random.range(1, x.rank()) as i64], 13));
+    let mut perm = g.random.shuffled((0..=x.rank()).collect());
+    if g.random.percent(60) {
+        perm.sort_by_key(|&axis| axis != 0);
+    }
+    let permuted = g.helper(format!("Transpose<perm=[{}]>({wide})", joined(perm)));
+    g.output(&permuted);
+    Some(x.clone())
+}
+
 /// A 1-D map as a 2-D one of height or width 1, around a convolution.
 pub fn unsqueezed(g: &mut Graph, x: &Value) -> Option<Value> {
     let (mut wide, axis) = (x.clone(), g.random.range(2, 3));
