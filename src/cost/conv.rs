@@ -85,22 +85,37 @@ impl ConvShape {
         self.taps() * self.outputs as f64 * (self.inputs / self.group) as f64
     }
 
-    /// The kernel rows that an output row reads on average. The runtime skips those that fall in the padding.
-    fn kernel_rows(&self) -> f64 {
-        let (extent, rows) = (self.extents[0], self.size[0]);
+    /// Over all outputs along `axis`, the taps that fall in the padding. The runtime skips them.
+    fn skipped_taps(&self, axis: usize) -> f64 {
+        let (extent, outputs) = (self.extents[axis], self.size[axis]);
         let skipped = |pad: usize| {
             (0..extent.kernel.min(64))
                 .map_while(|tap| pad.checked_sub(tap * extent.dilation + 1))
-                .map(|before| (before / extent.stride + 1).min(rows))
+                .map(|before| (before / extent.stride + 1).min(outputs))
                 .sum::<usize>()
         };
-        (extent.kernel as f64 - (skipped(extent.before) + skipped(extent.after)) as f64 / rows as f64).max(1.0)
+        (skipped(extent.before) + skipped(extent.after)) as f64
+    }
+
+    /// The kernel rows that an output row reads on average.
+    fn kernel_rows(&self) -> f64 {
+        (self.extents[0].kernel as f64 - self.skipped_taps(0) / self.size[0] as f64).max(1.0)
     }
 
     /// Columns whose window reaches into the padding.
     fn edge_columns(&self) -> usize {
         let Extent { before, after, stride, .. } = self.extents[1];
         (before.div_ceil(stride) + after / stride).min(self.size[1])
+    }
+
+    /// What those columns cost a dense kernel, in columns that are computed alone. In a long run of them, as a
+    /// dilation makes, it skips the taps in the padding at little cost.
+    fn edge_work(&self) -> f64 {
+        let (extent, edges) = (self.extents[1], self.edge_columns() as f64);
+        if extent.before.max(extent.after) <= extent.kernel {
+            return 1.4 * edges;
+        }
+        1.25 * (edges - 0.9 * self.skipped_taps(1) / extent.kernel as f64).max(0.0)
     }
 }
 
@@ -123,8 +138,8 @@ impl Machine {
             let busy = (filters * outputs) as f64 / 2.0;
             if busy == 0.0 { 0.0 } else { busy.max(0.7 * busy + 0.3 * LATENCY) }
         };
-        let sweep = |filters, mut columns: usize, edges: usize| {
-            let mut cycles = edges as f64 * step(filters, 1) * 1.4;
+        let sweep = |filters, mut columns: usize, edges: f64| {
+            let mut cycles = edges * step(filters, 1);
             for &outputs in unrolled {
                 cycles += (columns / outputs) as f64 * step(filters, outputs);
                 columns %= outputs;
@@ -140,10 +155,10 @@ impl Machine {
         let (arithmetic, passes, rows) = if is_pointwise {
             let is_flat = shape.extents.iter().all(|extent| extent.stride == 1);
             let (rows, columns) = if is_flat { (1, height * width) } else { (height, width) };
-            (Unit::Pointwise.times(cycles(columns, 0) * (rows * depth) as f64), depth.div_ceil(POINTWISE_DEPTH), rows)
+            (Unit::Pointwise.times(cycles(columns, 0.0) * (rows * depth) as f64), depth.div_ceil(POINTWISE_DEPTH), rows)
         } else {
             let (edges, taps) = (shape.edge_columns(), shape.kernel_rows() * shape.extents[1].kernel as f64);
-            let total = cycles(width - edges, edges) * taps * (height * depth) as f64;
+            let total = cycles(width - edges, shape.edge_work()) * taps * (height * depth) as f64;
             (Unit::General.times(total), if is_stem { depth } else { depth / lanes }, height)
         };
         let per_group = arithmetic

@@ -4,13 +4,16 @@
 use crate::ir::{Dim, NodeView, Op, ValueId};
 use crate::ops::{Conv, Extent, Pad, Window};
 use crate::rewrite::{Builder, Context, Patch};
+use crate::tensor::Matrix;
 
 /// Rows of this many pixels run as fast as longer ones.
 const LONG_ROW: i64 = 16;
+/// A wider kernel is not taken apart.
+const WIDEST_APART: usize = 7;
 
 pub fn rule(context: &Context, node: NodeView) -> Option<Patch> {
     let conv = Conv::parse(node.of(Op::BlockedConv)?).filter(|conv| conv.window.is_explicit())?;
-    [flatten, pad_first, subsample_first].into_iter().find_map(|form| {
+    [flatten, pad_first, subsample_first, columns_apart].into_iter().find_map(|form| {
         let mut builder = Builder::at(node);
         let result = form(&mut builder, &conv)?;
         context.pays(context.cost([node]), context.cost(builder.nodes())).then(|| builder.replacing(node, result))?
@@ -50,4 +53,32 @@ fn subsample_first(builder: &mut Builder, conv: &Conv) -> Option<ValueId> {
         .then_some(())?;
     let input = builder.op_with(Op::BlockedMaxPool, &[conv.input], conv.window.attributes_with_kernel());
     Some(builder.conv(&Conv { input, window: Window::point(), ..conv.clone() }))
+}
+
+/// Under a wide dilation most windows reach into the padding. Each column of the kernel alone has none that do, on the
+/// part of the map that it reads.
+fn columns_apart(builder: &mut Builder, conv: &Conv) -> Option<ValueId> {
+    let ([rows, columns], (.., height, width)) =
+        (conv.window.extents[..].try_into().ok()?, builder.blocked_shape(conv.input)?);
+    let Extent { kernel, stride, dilation, before, after } = columns;
+    let (inputs, outputs) = (width.size()?, columns.output(&width).size()?);
+    let is_wide =
+        (2..=WIDEST_APART).contains(&kernel) && stride == 1 && dilation > 1 && 2 * (before + after) >= outputs;
+    (is_wide && conv.inputs / conv.group >= builder.block()).then_some(())?;
+
+    let reached = |tap: usize| {
+        before.saturating_sub(tap * dilation)..(inputs + before).saturating_sub(tap * dilation).min(outputs)
+    };
+    let taps: Vec<usize> = (0..kernel).filter(|&tap| !reached(tap).is_empty()).collect();
+    let (last, mut sum) = (*taps.last()?, conv.sum);
+    for tap in taps {
+        let reached = reached(tap);
+        let first = reached.start + tap * dilation - before;
+        let input = builder.crop_blocked(conv.input, first, &[height.clone(), reached.len().into()], &[])?;
+        let mix = Matrix::identity(rows.kernel).kronecker(&Matrix::identity(kernel).only_row(tap));
+        let placing = Extent { before: reached.start, after: outputs - reached.end, ..Extent::POINT };
+        let part = builder.mixed_conv(conv, &[mix], [rows, placing], |_| tap == last)?;
+        sum = Some(builder.conv(&Conv { input, sum, activation: conv.activation.filter(|_| tap == last), ..part }));
+    }
+    sum
 }
