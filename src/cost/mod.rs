@@ -120,9 +120,10 @@ impl Machine {
         self.spread(Self::traffic(floats) + Unit::Run.times(floats / run.max(1.0)), 1.0)
     }
 
-    /// A linear Resize, which gives `run` floats in the time that a copy takes to start a run.
-    pub fn interpolation(&self, floats: f64, run: f64) -> Work {
-        self.spread(Unit::Run.times(floats / run), floats / GRAIN)
+    /// A linear Resize that gives `floats`. With the channels last it works on several at once.
+    pub fn interpolation(&self, floats: f64, is_channels_last: bool) -> Work {
+        let in_one_run = if is_channels_last { 11.0 } else { 4.0 };
+        self.spread(Unit::Run.times(floats / in_one_run), floats / GRAIN)
     }
 
     /// A Concat, which copies each of its `parts` on all cores if that is large enough.

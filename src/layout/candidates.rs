@@ -142,7 +142,8 @@ impl Form {
             Op::Resize | Op::Upsample => {
                 let form =
                     Resize::parse(node).map(Self::Upsample).or_else(|| Bilinear::parse(node).map(Self::Bilinear));
-                let form = needed(form, "it neither interpolates linearly nor repeats each pixel")?;
+                let form =
+                    needed(form, "only a linear resizing of space, or one that repeats each pixel, can be blocked")?;
                 require(
                     matches!(form, Self::Upsample(Resize { linear: None, .. })) || has_finite_input(node),
                     NON_FINITE,

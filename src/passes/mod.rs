@@ -54,6 +54,7 @@ mod algebra {
 /// Rules on blocked operators.
 mod blocked {
     pub mod add_in_place;
+    mod broadcasts;
     pub mod depth_to_space;
     pub mod fast_transposes;
     pub mod fuse;

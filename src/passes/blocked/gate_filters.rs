@@ -1,20 +1,14 @@
 //! `W * (g . x) = (W . g) * x`. Where a pointwise filter is smaller than the map, a squeeze-and-excite gate is applied
 //! to the filter instead, at run time.
 
+use super::broadcasts::depthwise_gate;
 use crate::ir::{NodeView, Op};
 use crate::ops::Conv;
 use crate::rewrite::{Builder, Context, Patch};
 
-/// `node`, if it only scales each channel by a factor that is computed at run time.
-pub fn gate(node: NodeView) -> Option<Conv> {
-    let is_bare = |gate: &Conv| gate.bias.is_none() && gate.sum.is_none() && gate.activation.is_none();
-    Conv::parse(node.of(Op::BlockedConv)?)
-        .filter(|gate| gate.is_depthwise() && gate.window.is_point() && is_bare(gate) && node.constant(1).is_none())
-}
-
 pub fn rule(context: &Context, node: NodeView) -> Option<Patch> {
     let source = node.of(Op::BlockedConv)?.private_source(0)?;
-    let gate = gate(source)?;
+    let gate = depthwise_gate(source)?;
     let conv = Conv::parse(node).filter(|conv| {
         conv.group == 1
             && conv.window.taps() == 1

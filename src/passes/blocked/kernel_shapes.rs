@@ -58,9 +58,10 @@ fn subsample_first(builder: &mut Builder, conv: &Conv) -> Option<ValueId> {
 /// Under a wide dilation most windows reach into the padding. Each column of the kernel alone has none that do, on the
 /// part of the map that it reads.
 fn columns_apart(builder: &mut Builder, conv: &Conv) -> Option<ValueId> {
-    let ([rows, columns], (.., height, width)) =
-        (conv.window.extents[..].try_into().ok()?, builder.blocked_shape(conv.input)?);
-    let Extent { kernel, stride, dilation, before, after } = columns;
+    let [rows, columns @ Extent { kernel, stride, dilation, before, after }] = conv.window.extents[..] else {
+        return None;
+    };
+    let (.., height, width) = builder.blocked_shape(conv.input)?;
     let (inputs, outputs) = (width.size()?, columns.output(&width).size()?);
     let is_wide =
         (2..=WIDEST_APART).contains(&kernel) && stride == 1 && dilation > 1 && 2 * (before + after) >= outputs;

@@ -15,22 +15,22 @@ const LARGEST_FACTOR: usize = 16;
 pub fn rule(context: &Context, node: NodeView) -> Option<Patch> {
     let upsample = node.of(Op::BlockedConv)?.source(0)?.of(Op::BlockedUpsample)?;
     let (conv, size) = (Conv::parse(node)?, &node.result_shape()?[2..]);
-    let form = Form::best(context, &conv, upsample)?;
-    context.pays(context.cost([node].into_iter().chain(node.private_source(0))), form.work).then_some(())?;
+    let plan = Plan::best(context, &conv, upsample)?;
+    context.pays(context.cost([node].into_iter().chain(node.private_source(0))), plan.work).then_some(())?;
     let mut builder = Builder::at(node);
-    let result = form.build(&mut builder, &Conv { input: upsample.input(0)?, ..conv }, size)?;
+    let result = plan.build(&mut builder, &Conv { input: upsample.input(0)?, ..conv }, size)?;
     builder.replacing(node, result)
 }
 
-pub struct Form {
+pub struct Plan {
     phases: [Vec<Phase>; 2],
     /// Along each axis, the window that sums neighbours afterwards.
     pairs: [Extent; 2],
     pub work: Work,
 }
 
-impl Form {
-    /// The cheapest form of `conv` over the result of `upsample`.
+impl Plan {
+    /// The cheapest plan of `conv` over the result of `upsample`.
     pub fn best(context: &Context, conv: &Conv, upsample: NodeView) -> Option<Self> {
         let resize = Resize::parse(upsample.of(Op::BlockedUpsample)?).filter(|resize| resize.linear.is_none())?;
         let factors = [resize.factors[2], resize.factors[3]];
@@ -43,10 +43,10 @@ impl Form {
             let Extent { kernel, dilation, .. } = whole.extents[axis];
             factors[axis].is_multiple_of(2) && kernel > 1 && !dilation.is_multiple_of(2)
         });
-        let forms = [can_pair, [false; 2]].into_iter();
-        let mut forms = forms.filter_map(|is_paired| Self::new(context, &whole, small, factors, is_paired));
-        let time = |form: &Self| context.machine.time(form.work);
-        if context.options.cost_model { forms.min_by(|a, b| time(a).total_cmp(&time(b))) } else { forms.next() }
+        let plans = [can_pair, [false; 2]].into_iter();
+        let mut plans = plans.filter_map(|is_paired| Self::new(context, &whole, small, factors, is_paired));
+        let time = |plan: &Self| context.machine.time(plan.work);
+        if context.options.cost_model { plans.min_by(|a, b| time(a).total_cmp(&time(b))) } else { plans.next() }
     }
 
     fn new(

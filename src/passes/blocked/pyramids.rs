@@ -4,7 +4,8 @@
 
 use anyhow::Result;
 
-use super::low_resolution::Form;
+use super::broadcasts::{operands, ungated};
+use super::low_resolution::Plan;
 use crate::cost::ConvShape;
 use crate::ir::{Dim, GraphId, Model, NodeId, NodeView, Op, ValueId};
 use crate::ops::Conv;
@@ -47,7 +48,8 @@ impl Level {
         let (machine, terms) = (&context.machine, operands(node.of(Op::BlockedConv)?.source(0)?, Op::Add)?);
         let is_dense = |node: &NodeView| {
             Conv::parse(node.of(Op::BlockedConv)?).filter(|conv| {
-                conv.group == 1 && conv.inputs >= machine.lanes() && is_linear(conv) && node.constant(1).is_some()
+                let is_linear = conv.sum.is_none() && conv.activation.is_none();
+                conv.group == 1 && conv.inputs >= machine.lanes() && is_linear && node.constant(1).is_some()
             })
         };
         let (conv, wide) = (is_dense(&node)?, node.shape(0)?);
@@ -63,7 +65,7 @@ impl Level {
 
         let narrow = ConvShape { inputs: widening.inputs, ..ConvShape::of(&conv, wide)? };
         let turns = machine.turn() * narrow.batch as f64 * f64::from(has_many_filters);
-        let after = machine.conv(&narrow) + turns + Form::best(context, &conv, upsample)?.work;
+        let after = machine.conv(&narrow) + turns + Plan::best(context, &conv, upsample)?.work;
         // Unless the next level reads the sum, the widening, the upsampling and the Add go too.
         let passes = machine.pass(node.facts(0)?.guessed_len()) * 3.0 * f64::from(node.value(0)?.has_one_reader());
         let before = winograd::time(context, node)? + machine.time(passes);
@@ -150,42 +152,4 @@ impl Level {
         let weight = builder.reshape(product, &dims, &[])?;
         Some(builder.conv(&Conv { input: narrow, weight, inputs, bias: None, ..self.conv.clone() }))
     }
-}
-
-fn is_linear(conv: &Conv) -> bool {
-    conv.sum.is_none() && conv.activation.is_none()
-}
-
-/// The map that `node` multiplies by one factor for each image and channel, and those factors.
-fn ungated<'m>(node: NodeView<'m>) -> Option<(NodeView<'m>, ValueId)> {
-    let shape = node.result_shape()?;
-    if let Some(gate) = super::gate_filters::gate(node) {
-        return Some((node.source(0).filter(|_| shape[0].is_one())?, gate.weight));
-    }
-    let [first, second] = operands(node, Op::Mul)?;
-    let unspread =
-        |gate: NodeView<'m>| gate.of(Op::BlockedUpsample).and_then(|spread| spread.source(0)).unwrap_or(gate);
-    let per_channel = [&shape[..2], &[Dim::ONE, Dim::ONE]].concat();
-    let (map, gate) = [(first, unspread(second)), (second, unspread(first))]
-        .into_iter()
-        .find(|(map, gate)| map.result_shape() == Some(shape) && gate.result_shape() == Some(&per_channel))?;
-    Some((map, gate.output(0)?))
-}
-
-/// What gives the two blocked operands of `node`, if that is an `op`, or one that broadcasts on their storage.
-fn operands(node: NodeView<'_>, op: Op) -> Option<[NodeView<'_>; 2]> {
-    if node.op == op {
-        return Some([node.source(0)?, node.source(1)?]).filter(|_| node.shape(0) == node.shape(1));
-    }
-    let is_storage = |stored: Option<&[Dim]>, declared: Option<&[Dim]>| {
-        stored.is_some() && stored == declared.and_then(|declared| node.model().stored_shape(declared)).as_deref()
-    };
-    let on_views =
-        node.of(Op::Reshape)?.source(0)?.of(op).filter(|_| is_storage(node.shape(0), node.result_shape()))?;
-    let operand = |index: usize| {
-        let spread = on_views.source(index)?;
-        let view = if spread.op == Op::Expand { spread.source(0)? } else { spread };
-        view.of(Op::Reshape).filter(|_| is_storage(view.result_shape(), view.shape(0)))?.source(0)
-    };
-    Some([operand(0)?, operand(1)?])
 }
