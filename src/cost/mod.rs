@@ -120,10 +120,14 @@ impl Machine {
         self.spread(Self::traffic(floats) + Unit::Run.times(floats / run.max(1.0)), 1.0)
     }
 
-    /// A linear Resize that gives `floats`. With the channels last it works on several at once.
-    pub fn interpolation(&self, floats: f64, is_channels_last: bool) -> Work {
-        let in_one_run = if is_channels_last { 11.0 } else { 4.0 };
-        self.spread(Unit::Run.times(floats / in_one_run), floats / GRAIN)
+    /// A linear Resize that gives `floats`, about four in the time that a copy takes to start a run.
+    pub fn interpolation(&self, floats: f64) -> Work {
+        self.spread(Unit::Run.times(floats / 4.0), floats / GRAIN)
+    }
+
+    /// The same on blocked storage. It is nearly three times as fast, but the cores share one map of `pixels` at a time.
+    pub fn blocked_interpolation(&self, floats: f64, pixels: f64) -> Work {
+        self.spread(Unit::Run.times(floats / 11.0), pixels * self.lanes() as f64 / GRAIN)
     }
 
     /// A Concat, which copies each of its `parts` on all cores if that is large enough.

@@ -114,7 +114,7 @@ impl Form {
             Self::GlobalPool { .. } => plain * padding * 0.9,
             Self::Upsample(_) => machine.pass(padded),
             Self::Bilinear(_) => {
-                return [machine.interpolation(len, false), machine.interpolation(padded, true) + views * 4.0];
+                return [machine.interpolation(len), machine.blocked_interpolation(padded, pixels) + views * 4.0];
             }
             Self::Affine(_) => return [machine.copy(len, pixels), machine.pass(padded)],
             Self::PRelu(_) => return [machine.copy(len, pixels) * 1.5, machine.pass(padded) * 2.0],
