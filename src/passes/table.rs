@@ -111,7 +111,7 @@ mod groups {
         rule("small-side", algebra::small_side::rule, "Run pointwise convolutions before upsampling and after average pooling"),
         rule("hoist-strides", algebra::hoist_strides::rule, "Move strides and crops above the work that they discard"),
         rule("merge-siblings", algebra::merge_siblings::rule, "Merge narrow convolutions of one input"),
-        rule("fast-softmax", algebra::fast_softmax::rule, "Spell out a Softmax over a short inner axis"),
+        rule("fast-softmax", algebra::fast_softmax::rule, "Give a Softmax over an inner axis a form that the runtime is fast at"),
         rule("short-reductions", algebra::short_reductions::rule, "Reduce a short inner axis slice by slice"),
     ];
     pub const HEADS: &[Pass] = &[

@@ -1,5 +1,5 @@
-//! The runtime's Softmax transposes its axis to the end and then works row by row, which is slow for short rows.
-//! Spelled out as `exp(x - max) / sum`, every step runs along the long axes after it.
+//! The runtime's Softmax swaps its axis with the last, and then works row by row. That is slow for short rows, and for
+//! a swap past another axis.
 
 use crate::ir::{Dim, NodeView, Op};
 use crate::ops::{self, Reduce};
@@ -10,16 +10,35 @@ use crate::tensor::DType;
 const LONGEST_ROW: i64 = 32;
 /// With fewer elements after the axis, the steps' own overhead wins.
 const SHORTEST_RUN: i64 = 256;
-const SHORTEST_RUN_IF_SWAPPED: i64 = 32;
+
+/// On smaller tensors two Reshapes cost more than they save.
+const SMALLEST: f64 = 512.0;
 
 pub fn rule(context: &Context, node: NodeView) -> Option<Patch> {
+    spelled_out(context, node).or_else(|| beside_one_axis(context, node))
+}
+
+/// With the later axes viewed as one, the swap has a vector kernel.
+fn beside_one_axis(context: &Context, node: NodeView) -> Option<Patch> {
+    let (axis, shape) = (ops::softmax_axis(node)?, node.shape(0)?);
+    let (leading, later) = shape.split_at(axis + 1);
+    let is_large = node.facts(0)?.guessed_len() >= SMALLEST || !context.options.cost_model;
+    let is_fixed = later.iter().all(|size| size.size().is_some_and(|size| size > 0));
+    (later.len() > 1 && is_large && is_fixed).then_some(())?;
+    let mut builder = Builder::at(node);
+    let flat = builder.reshape(node.input(0)?, &[leading, &[Dim::product(later)]].concat(), &[])?;
+    let shares = builder.copy_with(&[flat], node.attributes_with("axis", axis))[0];
+    let result = builder.reshape(shares, shape, &[])?;
+    builder.replacing(node, result)
+}
+
+/// As `exp(x - max) / sum`, every step runs along the long axes after a short one.
+fn spelled_out(context: &Context, node: NodeView) -> Option<Patch> {
     let axis = ops::softmax_axis(node.of(Op::Softmax)?).filter(|_| node.dtype(0) == Some(DType::F32))?;
     let is_slow = |shape: &[Dim], axis: usize| {
-        let run = Dim::product(&shape[axis + 1..]).guess();
-        let is_long = run >= if context.options.cost_model { SHORTEST_RUN } else { 2 };
-        // A swap with the last axis that passes another moves one float at a time.
-        let swaps_slowly = axis + 2 < shape.len() && run >= SHORTEST_RUN_IF_SWAPPED;
-        shape[axis].known().is_some_and(|len| len > 0 && (swaps_slowly || (is_long && len <= LONGEST_ROW)))
+        let is_long =
+            Dim::product(&shape[axis + 1..]).guess() >= if context.options.cost_model { SHORTEST_RUN } else { 2 };
+        is_long && shape[axis].known().is_some_and(|len| (1..=LONGEST_ROW).contains(&len))
     };
     // A Transpose that only brings the axis to the end can wait until afterwards.
     let transposed = node.private_source(0).and_then(|source| Some((source, ops::permutation(source)?)));
