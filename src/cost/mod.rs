@@ -130,6 +130,11 @@ impl Machine {
         self.spread(Unit::Run.times(floats / 11.0), pixels * self.lanes() as f64 / GRAIN)
     }
 
+    /// Whether the vector kernel for Transposes pays on matrices of `floats`. It wakes the other threads for each.
+    pub fn transposes_quickly(&self, floats: i64) -> bool {
+        self.cores == 1 || floats >= 2048
+    }
+
     /// A Concat, which copies each of its `parts` on all cores if that is large enough.
     pub fn join(&self, floats: f64, parts: usize, run: f64) -> Work {
         self.spread(Self::traffic(floats) + Unit::Run.times(floats / run.max(1.0)), floats / parts as f64 / GRAIN)

@@ -22,9 +22,10 @@ pub fn rule(context: &Context, node: NodeView) -> Option<Patch> {
 fn beside_one_axis(context: &Context, node: NodeView) -> Option<Patch> {
     let (axis, shape) = (ops::softmax_axis(node)?, node.shape(0)?);
     let (leading, later) = shape.split_at(axis + 1);
-    let is_large = node.facts(0)?.guessed_len() >= SMALLEST || !context.options.cost_model;
+    let pays = node.facts(0)?.guessed_len() >= SMALLEST
+        && context.machine.transposes_quickly(Dim::product(&shape[axis..]).guess());
     let is_fixed = later.iter().all(|size| size.size().is_some_and(|size| size > 0));
-    (later.len() > 1 && is_large && is_fixed).then_some(())?;
+    (later.len() > 1 && is_fixed && (pays || !context.options.cost_model)).then_some(())?;
     let mut builder = Builder::at(node);
     let flat = builder.reshape(node.input(0)?, &[leading, &[Dim::product(later)]].concat(), &[])?;
     let shares = builder.copy_with(&[flat], node.attributes_with("axis", axis))[0];

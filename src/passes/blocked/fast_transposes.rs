@@ -10,8 +10,6 @@ use crate::tensor::DType;
 const SMALLEST: f64 = 4096.0;
 /// The same holds for shorter runs.
 const SHORTEST_RUN: i64 = 8;
-/// The vector kernel wakes the other threads for each matrix, which a smaller one does not repay.
-const SMALLEST_SHARED: i64 = 2048;
 
 pub fn rule(context: &Context, node: NodeView) -> Option<Patch> {
     let perm = ops::permutation(node.of(Op::Transpose)?).filter(|perm| !moves_one_axis(perm))?;
@@ -30,9 +28,8 @@ pub fn rule(context: &Context, node: NodeView) -> Option<Patch> {
     let [before, after] = [&shape[fixed..last[0]], &shape[last.last()? + 1..]].map(Dim::product);
     let mut sorted = others.to_vec();
     sorted.sort();
-    let is_shared = context.machine.cores > 1 && context.options.cost_model;
-    let repays = !after.is_one() && (!is_shared || (&len(last) * &after).guess() >= SMALLEST_SHARED);
-    (repays && (sorted == others || len(last).guess() >= SHORTEST_RUN)).then_some(())?;
+    let pays = context.machine.transposes_quickly((&len(last) * &after).guess()) || !context.options.cost_model;
+    (pays && !after.is_one() && (sorted == others || len(last).guess() >= SHORTEST_RUN)).then_some(())?;
 
     let mut builder = Builder::at(node);
     let with_batch = |sizes: Vec<Dim>| [shape[..fixed].to_vec(), sizes].concat();
