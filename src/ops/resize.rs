@@ -76,11 +76,15 @@ impl Bilinear {
         if let Some(scales) = scales(node) {
             return (scales[..2] == [1.0; 2]).then(|| Self::Scales([scales[2], scales[3]]));
         }
-        let stretches = node.string("keep_aspect_ratio_policy").unwrap_or("stretch") == "stretch";
-        let len = node.shape(3).filter(|_| stretches)?.first()?.size().filter(|&len| len <= 4)?;
+        let len = node.shape(3).filter(|_| stretches(node))?.first()?.size().filter(|&len| len <= 4)?;
         let places = over_all_axes(node, (0..len as i64).map(Some).collect(), vec![None; 4])?;
         Some(Self::Sizes([places[2]?, places[3]?]))
     }
+}
+
+/// Whether the result has exactly the `sizes` given, whatever its aspect ratio.
+fn stretches(node: NodeView) -> bool {
+    node.string("keep_aspect_ratio_policy").unwrap_or("stretch") == "stretch"
 }
 
 /// Spreads `values`, given for the node's `axes`, over all axes.
@@ -118,8 +122,7 @@ pub(super) fn shape(node: NodeView) -> Option<Vec<Dim>> {
         Some(input.iter().zip(scales(node)?).map(scaled).collect())
     };
     let from_sizes = || {
-        let stretches = node.string("keep_aspect_ratio_policy").unwrap_or("stretch") == "stretch";
-        let sizes = node.facts(3).filter(|_| stretches)?.contents.as_ref()?;
+        let sizes = node.facts(3).filter(|_| stretches(node))?.contents.as_ref()?;
         over_all_axes(
             node,
             sizes.iter().map(|size| size.clone().unwrap_or_else(Dim::unknown)).collect(),

@@ -1,6 +1,7 @@
 //! The sliding window of a convolution or pool.
 
 use crate::ir::{Attribute, Dim, Node};
+use crate::tensor::Matrix;
 
 /// No real window has a larger kernel, stride, dilation or pad. The bound keeps their products from overflowing.
 const LARGEST: i64 = 1 << 20;
@@ -123,6 +124,13 @@ impl Window {
             None => window.padding = Padding::Same { lower },
         }
         Some(window)
+    }
+
+    /// The mix of all taps of a 2-D window, and its new extents, if `taps` maps those along `axis` to `extent`.
+    pub fn mix_along(&self, axis: usize, taps: &Matrix, extent: Extent) -> (Matrix, [Extent; 2]) {
+        let other = self.extents[1 - axis];
+        let same = Matrix::identity(other.kernel);
+        if axis == 0 { (taps.kronecker(&same), [extent, other]) } else { (same.kronecker(taps), [other, extent]) }
     }
 
     pub fn is_explicit(&self) -> bool {

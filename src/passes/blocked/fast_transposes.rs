@@ -1,5 +1,5 @@
 //! The runtime has vector kernels for a Transpose that moves a single axis, and copies whole runs where the last axis
-//! stays. Any other moves one float at a time, and is several times as fast as one of each kind.
+//! stays. Any other moves one float at a time, so one of each kind in its place is several times as fast.
 
 use crate::ir::{Dim, NodeView, Op};
 use crate::ops;

@@ -58,7 +58,7 @@ fn subsample_first(builder: &mut Builder, conv: &Conv) -> Option<ValueId> {
 /// Under a wide dilation most windows reach into the padding. Each column of the kernel alone has none that do, on the
 /// part of the map that it reads.
 fn columns_apart(builder: &mut Builder, conv: &Conv) -> Option<ValueId> {
-    let [rows, columns @ Extent { kernel, stride, dilation, before, after }] = conv.window.extents[..] else {
+    let [_, columns @ Extent { kernel, stride, dilation, before, after }] = conv.window.extents[..] else {
         return None;
     };
     let (.., height, width) = builder.blocked_shape(conv.input)?;
@@ -76,9 +76,9 @@ fn columns_apart(builder: &mut Builder, conv: &Conv) -> Option<ValueId> {
         let reached = reached(tap);
         let first = reached.start + tap * dilation - before;
         let input = builder.crop_blocked(conv.input, first, &[height.clone(), reached.len().into()], &[])?;
-        let mix = Matrix::identity(rows.kernel).kronecker(&Matrix::identity(kernel).only_row(tap));
         let placing = Extent { before: reached.start, after: outputs - reached.end, ..Extent::POINT };
-        let part = builder.mixed_conv(conv, &[mix], [rows, placing], |_| tap == last)?;
+        let (mix, extents) = conv.window.mix_along(1, &Matrix::identity(kernel).only_row(tap), placing);
+        let part = builder.mixed_conv(conv, &[mix], extents, |_| tap == last)?;
         sum = Some(builder.conv(&Conv { input, sum, activation: conv.activation.filter(|_| tap == last), ..part }));
     }
     sum

@@ -32,7 +32,7 @@ pub struct Plan {
 impl Plan {
     /// The cheapest plan of `conv` over the result of `upsample`.
     pub fn best(context: &Context, conv: &Conv, upsample: NodeView) -> Option<Self> {
-        let resize = Resize::parse(upsample.of(Op::BlockedUpsample)?).filter(|resize| resize.linear.is_none())?;
+        let resize = Resize::parse(upsample).filter(|resize| resize.linear.is_none())?;
         let factors = [resize.factors[2], resize.factors[3]];
         let is_short = factors.iter().all(|&factor| factor <= LARGEST_FACTOR);
         (is_short && conv.window.is_explicit() && !conv.window.is_strided()).then_some(())?;

@@ -17,6 +17,9 @@ use crate::tensor::DType;
 const UNEQUAL_BRANCHES: i64 = 11;
 
 pub fn split(model: &mut Model, context: &Context) -> Result<usize> {
+    if !context.may_grow(0.0, 1.0) {
+        return Ok(0);
+    }
     let (mut count, mut may_branch) = (0, None);
     for node in model.order(GraphId::MAIN) {
         let Some(level) = model.is_live(node).then(|| Level::worth_splitting(context, model.view(node))).flatten()
@@ -60,8 +63,7 @@ impl Level {
         // The padding would not hold a bias.
         let widening = is_dense(&widening).filter(|widening| widening.window.is_point() && widening.bias.is_none())?;
         let has_many_filters = gate.is_some() && !wide[0].is_one();
-        let is_whole = lateral.result_shape()?[..2] == wide[..2] && node.result()?.is_finite();
-        (is_whole && context.may_grow(0.0, 1.0)).then_some(())?;
+        (lateral.result_shape()?[..2] == wide[..2] && node.result()?.is_finite()).then_some(())?;
 
         let narrow = ConvShape { inputs: widening.inputs, ..ConvShape::of(&conv, wide)? };
         let turns = machine.turn() * narrow.batch as f64 * f64::from(has_many_filters);

@@ -58,13 +58,6 @@ fn nest(builder: &mut Builder, conv: &Conv, steps: &[Step]) -> Option<ValueId> {
     }
 }
 
-/// The mix of all taps of `conv`, and its window, if `taps` maps those along `axis` and `extent` is their window.
-pub fn along(conv: &Conv, axis: usize, taps: &Matrix, extent: Extent) -> (Matrix, [Extent; 2]) {
-    let other = conv.window.extents[1 - axis];
-    let same = Matrix::identity(other.kernel);
-    if axis == 0 { (taps.kronecker(&same), [extent, other]) } else { (same.kronecker(taps), [other, extent]) }
-}
-
 /// `conv` reduced to `products` along `axis`, one after another in its channels, for an `input` that holds them so.
 fn reduced(
     builder: &mut Builder,
@@ -74,8 +67,10 @@ fn reduced(
     products: &[usize],
     input: ValueId,
 ) -> Option<Conv> {
-    let (mixes, extents): (Vec<_>, Vec<_>) =
-        products.iter().map(|&product| along(conv, axis, &scheme.filter.only_row(product), Extent::POINT)).unzip();
+    let (mixes, extents): (Vec<_>, Vec<_>) = products
+        .iter()
+        .map(|&product| conv.window.mix_along(axis, &scheme.filter.only_row(product), Extent::POINT))
+        .unzip();
     let mixed = builder.mixed_conv(conv, &mixes, extents[0], |copy| Some(products[copy]) == scheme.bias_product())?;
     Some(Conv {
         input,

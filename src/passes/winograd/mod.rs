@@ -85,7 +85,7 @@ fn faster(context: &Context, choices: &mut Choices, builder: &mut Builder, conv:
             let mut sum = conv.sum;
             for (extent, taps) in [(outer, &[0, 2][..]), (middle, &[1])] {
                 let picks = Matrix::from_fn(taps.len(), 3, |row, tap| f64::from(taps[row] == tap));
-                let (mix, extents) = build::along(conv, *axis, &picks, extent);
+                let (mix, extents) = conv.window.mix_along(*axis, &picks, extent);
                 let part = builder.mixed_conv(conv, &[mix], extents, |_| extent == outer)?;
                 let part = Conv { sum, activation: conv.activation.filter(|_| extent == middle), ..part };
                 sum = Some(faster(context, choices, builder, &part).unwrap_or_else(|| builder.conv(&part)));
