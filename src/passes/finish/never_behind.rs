@@ -1,7 +1,7 @@
 //! The runtime can do one thing that a model for its older releases may not ask for: fuse HardSwish. So a blocked
 //! model that has some is compared with what the runtime makes of the original, and given up if it would be slower.
 
-use crate::ir::{GraphId, Model, Op};
+use crate::ir::{GraphId, Model, NodeView, Op};
 use crate::ops::Activation;
 use crate::report::{Journal, Reason, ReasonKind};
 use crate::rewrite::Context;
@@ -13,10 +13,16 @@ const MARGIN: f64 = 1.04;
 /// The nanoseconds that `original` takes unassisted, if a rewrite might take longer.
 pub fn time_to_beat(original: &Model, context: &Context) -> Option<f64> {
     let is_at_risk = context.options.cost_model && context.machine.runtime < FUSES_HARD_SWISH;
-    let mut activations = original.nodes_of(GraphId::MAIN).filter_map(|node| Activation::parse(original.view(node)));
-    let has_hard_swish =
-        is_at_risk && activations.any(|found| found == Activation::HardSwish || found.is_hard_swish_gate());
+    let has_hard_swish = is_at_risk && original.nodes_of(GraphId::MAIN).any(|node| is_hard_swish(original.view(node)));
     has_hard_swish.then(|| context.machine.time(context.machine.unassisted(original)) * MARGIN)
+}
+
+/// The HardSigmoid of a squeeze-and-excite block is none, as it scales another value than its input.
+fn is_hard_swish(node: NodeView) -> bool {
+    let scales_input = |product: NodeView| product.op == Op::Mul && product.inputs.contains(&node.input(0));
+    Activation::parse(node).is_some_and(|found| {
+        found == Activation::HardSwish || (found.is_hard_swish_gate() && node.sole_reader().is_some_and(scales_input))
+    })
 }
 
 /// A model as it was before it was blocked.
