@@ -4,16 +4,16 @@ use crate::cost::PRICES;
 use crate::target::Machine;
 use crate::{Model, OrtVersion, Target};
 
-fn machine(cores: usize) -> Machine {
-    Machine { block: Target::Native.block(), cores, runtime: OrtVersion::OLDEST }
+fn machine(cores: usize, is_cached: bool) -> Machine {
+    Machine { block: Target::Native.block(), cores, runtime: OrtVersion::OLDEST, is_cached }
 }
 
 /// Each unit of work, and its price on this kind of CPU in nanoseconds.
 pub fn prices() -> Vec<(String, f64)> {
-    PRICES.iter().map(|(unit, _)| format!("{unit:?}")).zip(machine(1).prices()).collect()
+    PRICES.iter().map(|(unit, _)| format!("{unit:?}")).zip(machine(1, true).prices()).collect()
 }
 
 /// How much of each unit one run of `model` takes on `cores`.
 pub fn work(model: &Model, cores: usize) -> Vec<f64> {
-    machine(cores).graph(&model.0).0.to_vec()
+    machine(cores, Machine::caches(&model.0)).graph(&model.0).0.to_vec()
 }

@@ -89,7 +89,7 @@ impl ConvShape {
     fn skipped_taps(&self, axis: usize) -> f64 {
         let (extent, outputs) = (self.extents[axis], self.size[axis]);
         let skipped = |pad: usize| {
-            (0..extent.kernel.min(64))
+            (0..extent.kernel.min(256))
                 .map_while(|tap| pad.checked_sub(tap * extent.dilation + 1))
                 .map(|before| (before / extent.stride + 1).min(outputs))
                 .sum::<usize>()
@@ -194,7 +194,8 @@ impl Machine {
         // Rows of the kernel that are far apart each sweep the input anew.
         let ([input_height, input_width], maps) = (shape.input_size(), rows / height as f64);
         let map = input_height * input_width * self.lanes() as f64;
-        let sweeps = (height as f64 / input_height).max(1.0);
+        let sweeps =
+            if shape.kernel_rows() >= input_height { height as f64 } else { (height as f64 / input_height).max(1.0) };
         let moved = maps * map + rows * (width * self.lanes()) as f64;
         let memory = Self::traffic(moved / 2.0) + Self::rereading(map) * (maps * (sweeps - 1.0));
         self.spread(per_row * rows + memory, rows)

@@ -14,6 +14,7 @@ use std::ops::{Add, Mul};
 pub use conv::ConvShape;
 pub use prices::{PRICES, Unit};
 
+use crate::ir::Model;
 use crate::target::Machine;
 
 /// An amount of each [`Unit`].
@@ -65,6 +66,12 @@ impl Machine {
         self.block.unwrap_or(8)
     }
 
+    /// Whether a run of `model` leaves the runtime's records of its nodes in the cache.
+    pub fn caches(model: &Model) -> bool {
+        let weights = model.value_ids().filter_map(|value| model[value].constant());
+        weights.map(|tensor| tensor.len() as f64).sum::<f64>() <= 1.5 * FAR
+    }
+
     /// The price of each unit, in nanoseconds.
     pub fn prices(&self) -> [f64; PRICES.len()] {
         PRICES.map(|(_, prices)| prices[usize::from(self.lanes() > 8)])
@@ -84,19 +91,25 @@ impl Machine {
         channels.next_multiple_of(self.lanes())
     }
 
+    /// Starting a node.
+    pub fn start(&self) -> Work {
+        Unit::Node.times(1.0) + Unit::Cold.times(if self.is_cached { 0.0 } else { 1.0 })
+    }
+
     /// One node that does `work` in `pieces` equal parts, which the cores share.
     fn spread(&self, work: Work, pieces: f64) -> Work {
         let (pieces, cores) = (pieces.max(1.0).floor(), self.cores as f64);
         if cores.min(pieces) <= 1.0 {
             // One core must fetch what the others have written.
             let fetched = if cores > 1.0 { 0.5 * work.0[Unit::Stream as usize] } else { 0.0 };
-            return work + Unit::Stream.times(fetched) + Unit::Node.times(1.0);
+            return work + Unit::Stream.times(fetched) + self.start();
         }
         let mut shared = work * ((pieces / cores).ceil() / pieces);
         // Cores share the path to memory, and each reads what another has written.
         for unit in [Unit::Stream, Unit::Far, Unit::Distant, Unit::Weight] {
             shared.0[unit as usize] *= cores.min(pieces).sqrt().sqrt() * cores.min(pieces).sqrt().sqrt().sqrt();
         }
+        // With `Cold` on top of the fork, whole networks got slower plans.
         shared + Unit::Node.times(1.0) + Unit::Fork.times(self.cores.next_power_of_two().ilog2().into())
     }
 
@@ -161,6 +174,6 @@ impl Machine {
 
     /// A Reshape.
     pub fn view(&self) -> Work {
-        Unit::Node.times(0.4)
+        self.start() * 0.7
     }
 }

@@ -81,12 +81,15 @@ impl Machine {
                 self.copy(
                     len,
                     guessed(output.get(last_changed..)?).max(8.0) / if node.op == Op::Pad { 3.0 } else { 1.0 },
-                ) + Unit::Node.times(1.0)
+                ) + self.start()
             }
             Op::Gemm | Op::MatMul if node.constant(1).is_some() => {
                 let (weights, columns) = (guessed(node.shape(1)?), output.last()?.guess().max(1) as f64);
                 let arithmetic = Unit::Pointwise.times(weights * len / columns / 2.0 / self.lanes() as f64);
-                self.spread(arithmetic + Unit::Weight.times(weights / VECTOR * 1.3), columns / 16.0)
+                self.spread(
+                    arithmetic + Unit::Weight.times(weights / VECTOR) + self.matmul_wait(weights),
+                    columns / 16.0,
+                )
             }
             Op::MatMul => {
                 let ([.., rows, depth], [.., columns]) = (input, output) else { return None };
@@ -99,6 +102,11 @@ impl Machine {
                 self.spread(Self::traffic(len) + steps, len / GRAIN)
             }
         })
+    }
+
+    /// How much longer a MatMul waits for `weights` than the pointwise kernel does.
+    pub fn matmul_wait(&self, weights: f64) -> Work {
+        Unit::Weight.times(0.3 * weights / VECTOR)
     }
 
     /// What a Sum and an activation add to a blocked Conv with `len` outputs. Only Relu is free.

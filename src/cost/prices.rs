@@ -7,6 +7,8 @@
 pub enum Unit {
     /// Starting a node.
     Node,
+    /// The surcharge where the weights have pushed the runtime's records of that node out of the cache.
+    Cold,
     /// Waking the other threads and waiting for them.
     Fork,
     /// Reading and writing eight floats in cache.
@@ -51,8 +53,9 @@ pub enum Unit {
 }
 
 /// In nanoseconds for AVX2 and for AVX-512, and in the order of [`Unit`].
-pub const PRICES: [(Unit, [f64; 2]); 21] = [
+pub const PRICES: [(Unit, [f64; 2]); 22] = [
     (Unit::Node, [600.0, 260.0]),
+    (Unit::Cold, [700.0, 700.0]),
     (Unit::Fork, [970.0, 1080.0]),
     (Unit::Stream, [0.7, 0.48]),
     (Unit::Far, [0.35, 0.03]),

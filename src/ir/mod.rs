@@ -13,7 +13,7 @@ mod view;
 
 pub use copy::Copier;
 pub use dim::{Dim, Epoch};
-pub use model::{Function, GraphId, Model, NodeId, Port, ValueId};
+pub use model::{Function, Graph, GraphId, Model, NodeId, Port, ValueId};
 pub use node::{Attr, Attribute, Node, Origin, SparseTensor};
 pub use op::{BLOCKED_DOMAIN, Op, OpName};
 pub use value::{Declared, DeclaredDim, DeclaredTensor, Facts, Source, TRACKED, Use, Value};

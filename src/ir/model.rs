@@ -83,6 +83,8 @@ pub struct Graph {
     pub name: String,
     /// The graph whose values this one may read.
     pub parent: Option<GraphId>,
+    /// Whether it is known to run only on tensors that have elements.
+    pub is_never_empty: bool,
     pub inputs: Vec<Port>,
     outputs: Vec<Port>,
     /// In no particular order, and with removed nodes.

@@ -89,7 +89,7 @@ fn convolution(machine: &Machine, node: NodeView, conv: &Conv) -> Option<[Work; 
         blocked + reorder(machine, input) + reorder(machine, result) + machine.view()
     } else {
         // Small convolutions cost about the same either way, and a plain one keeps its neighbours from fusing.
-        machine.node(node) + Unit::Node.times(4.0) + Unit::Fork.times(4.0)
+        machine.node(node) + machine.start() * 4.0 + Unit::Fork.times(4.0)
     };
     Some([plain, blocked])
 }
@@ -120,7 +120,7 @@ impl Form {
             Self::PRelu(_) => return [machine.copy(len, pixels) * 1.5, machine.pass(padded) * 2.0],
             Self::Elementwise if is_uniform(node) && will_fuse(node) => plain * 0.3,
             // Padding does not slow the start of a node.
-            Self::Elementwise if is_uniform(node) => plain * padding + Unit::Node.times(1.0 - padding),
+            Self::Elementwise if is_uniform(node) => plain * padding + machine.start() * (1.0 - padding),
             Self::Elementwise => return [machine.copy(len, pixels), broadcasting(machine, node, padded)],
             // Readers absorb most of these.
             Self::Select(_) => plain * 0.7,

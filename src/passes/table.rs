@@ -75,6 +75,7 @@ mod groups {
     ];
     pub const VIEWS: &[Pass] = &[
         rule("merge-reshapes", simplify::reshapes::rule, "Merge Reshapes, and give them constant targets"),
+        rule("join-views", simplify::reshapes::after_concat, "Reshape once after a Concat instead of each of its inputs"),
     ];
     pub const OPEN_UP: &[Pass] = &[
         sweep("constant-if", simplify::branches::inline, "Replace an If on a known condition by its live branch"),

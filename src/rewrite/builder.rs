@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use super::Patch;
 use crate::ir::{
-    Attribute, Declared, Dim, Extra, Facts, GraphId, Model, Node, NodeId, NodeView, Op, Scope, Source, Value, ValueId,
+    Attribute, Declared, Dim, Extra, Facts, Graph, GraphId, Model, Node, NodeId, NodeView, Op, Scope, Source, Value,
+    ValueId,
 };
 use crate::ops;
 use crate::tensor::{DType, Interval, Tensor};
@@ -37,6 +38,11 @@ impl<'m> Builder<'m> {
 
     pub fn model(&self) -> &'m Model {
         self.anchor.model()
+    }
+
+    /// The graph that the next nodes join.
+    pub fn graph(&self) -> &'m Graph {
+        &self.model()[self.graph]
     }
 
     pub fn opset(&self) -> i64 {

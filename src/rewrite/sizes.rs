@@ -1,11 +1,11 @@
 //! Reshaping and cropping to sizes that may be known only at run time.
 
 use super::Builder;
-use crate::ir::{Dim, Op, ValueId};
+use crate::ir::{Dim, Graph, Op, ValueId};
 use crate::ops::Slice;
 
-/// `target` as a constant that a Reshape of `input` reads rightly at every size, if there is one.
-pub fn constant_target(input: &[Dim], target: &[Dim]) -> Option<Vec<i64>> {
+/// `target` as a constant that a Reshape of `input` reads rightly at every size that `graph` runs on, if there is one.
+pub fn constant_target(graph: &Graph, input: &[Dim], target: &[Dim]) -> Option<Vec<i64>> {
     let entry = |(axis, size): (usize, &Dim)| match size.known() {
         _ if input.get(axis) == Some(size) && size.known().is_none_or(|size| size == 0) => Some(0),
         Some(0) => None,
@@ -15,7 +15,7 @@ pub fn constant_target(input: &[Dim], target: &[Dim]) -> Option<Vec<i64>> {
     // The runtime cannot work out a -1 beside a size of zero, and a batch may be empty.
     match entries.iter().filter(|&&entry| entry == -1).count() {
         0 => Some(entries),
-        1 if !entries.contains(&0) => Some(entries),
+        1 if graph.is_never_empty || !entries.contains(&0) => Some(entries),
         _ => None,
     }
 }
@@ -66,7 +66,7 @@ impl Builder<'_> {
         if shape == target {
             return Some(input);
         }
-        let reshaped = match constant_target(&shape, target) {
+        let reshaped = match constant_target(self.graph(), &shape, target) {
             Some(entries) => self.reshape_by(input, &entries),
             None => {
                 let target = self.sizes(target, &[sources, &[input]].concat())?;

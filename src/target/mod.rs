@@ -48,4 +48,6 @@ pub struct Machine {
     pub block: Option<usize>,
     pub cores: usize,
     pub runtime: OrtVersion,
+    /// Whether the runtime finds its records of a node in the cache, which makes starting it much cheaper.
+    pub is_cached: bool,
 }

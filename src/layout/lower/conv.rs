@@ -238,7 +238,7 @@ impl<'m> Lowering<'m> {
         let input_len =
             |lanes: usize| shape.pixels() * (lanes * shape.extents[0].stride * shape.extents[1].stride) as f64;
         let trimming = |part: &Part| match part.live(self.block).len() {
-            live if live < part.lanes.len() => machine.copy(input_len(live), f64::INFINITY) + Unit::Node.times(1.0),
+            live if live < part.lanes.len() => machine.copy(input_len(live), f64::INFINITY) + machine.start(),
             _ => Work::default(),
         };
         let options = |part: &Part| {

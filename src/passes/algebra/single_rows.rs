@@ -34,7 +34,8 @@ fn plan(model: &Model, context: &Context) -> Option<(Patch, usize)> {
     let total = context.machine.time(context.cost(nodes.iter().copied()));
     let pays = |weight: &Tensor| {
         let saved = context.machine.time(Unit::Weight.times(weight.len() as f64 / 8.0 * SAVING));
-        !context.options.cost_model || saved > WORTHWHILE * total + context.machine.time(Unit::Node.times(EXTRA_NODES))
+        !context.options.cost_model
+            || saved > WORTHWHILE * total + context.machine.time(context.machine.start() * EXTRA_NODES)
     };
 
     // Each row that has been computed as a pixel, `[1, C, 1, 1]`.

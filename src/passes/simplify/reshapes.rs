@@ -17,7 +17,7 @@ pub fn rule(_: &Context, node: NodeView) -> Option<Patch> {
 
 /// `node` as a Reshape of `input` with a constant target.
 fn reshaping(node: NodeView, input: ValueId) -> Option<Patch> {
-    let target = constant_target(node.model()[input].shape()?, node.result_shape()?)?;
+    let target = constant_target(&node.model()[node.graph], node.model()[input].shape()?, node.result_shape()?)?;
     let mut builder = Builder::at(node);
     let reshaped = builder.reshape_by(input, &target);
     builder.replacing(node, reshaped)
@@ -37,6 +37,24 @@ fn with_constant_target(node: NodeView) -> Option<Patch> {
     let target = builder.ints(&target);
     let reshaped = builder.copy(&[node.input(0)?, target]);
     builder.replacing(node, reshaped)
+}
+
+/// A Concat copies runs of each input in turn, so it needs no view where the inputs' own last axes make such runs.
+pub fn after_concat(_: &Context, node: NodeView) -> Option<Patch> {
+    let axis = ops::concat_axis(node.of(Op::Concat).filter(|_| node.inputs.len() > 1)?)?;
+    let view = |index: usize| node.private_source(index).filter(|source| ops::is_reshape(&source.op));
+    let views: Vec<NodeView> = (0..node.inputs.len()).map(view).collect::<Option<_>>()?;
+    let (shape, viewed) = (views[0].shape(0)?, node.shape(0)?);
+    views.iter().all(|view| view.shape(0) == Some(shape) && view.result_shape() == Some(viewed)).then_some(())?;
+    let run = Dim::product(&viewed[axis..]);
+    let axis = (0..shape.len()).find(|&axis| Dim::product(&shape[axis..]) == run)?;
+
+    let mut builder = Builder::at(node);
+    let inputs: Vec<ValueId> = views.iter().map(|view| view.input(0)).collect::<Option<_>>()?;
+    let joined = builder.concat(&inputs, axis);
+    let target = constant_target(builder.graph(), &builder.shape(joined)?, node.result_shape()?)?;
+    let result = builder.reshape_by(joined, &target);
+    builder.replacing(node, result)
 }
 
 /// Whether transposing `shape` by `perm` keeps its axes longer than 1 in order.

@@ -3,16 +3,15 @@
 //! Each axis wraps the convolution of the other: transform the input, convolve each product with a transformed filter,
 //! and transform back. Nested, the two leave pointwise convolutions.
 //!
-//! Several steps use one trick. A depthwise window whose rows are as far apart as its input is high reads exactly one
-//! real row, and the runtime skips the rest as padding. So each band of the output applies its own row of the kernel,
-//! and one node does the work of a small matrix product.
+//! Several steps use one trick. The runtime skips the rows of a depthwise window that fall in the padding. So with
+//! enough padding each band of the output applies its own rows of the kernel, and one node does the work of a small
+//! matrix product.
 
-use super::plan::{MOST_ROWS, Plan, Step};
+use super::plan::{Plan, Step};
 use super::scheme::{Scheme, band_taps, bands};
-use crate::ir::{Dim, Op, ValueId};
+use crate::ir::{Dim, ValueId};
 use crate::ops::{Conv, Extent, Pad};
 use crate::rewrite::Builder;
-use crate::tensor::Matrix;
 
 /// `conv` as `plan` says, with an output of `size`.
 pub fn build(builder: &mut Builder, conv: &Conv, plan: &Plan, size: &[Dim]) -> Option<ValueId> {
@@ -114,19 +113,6 @@ fn folded(builder: &mut Builder, mut map: ValueId, fold: usize) -> Option<ValueI
     builder.reshape(map, &[batch, channels.into(), rows, &width * fold as i64], &[])
 }
 
-fn multiply(builder: &mut Builder, matrix: &Matrix, stack: ValueId) -> Option<ValueId> {
-    let mut matrix =
-        builder.floats("transform", vec![matrix.rows(), matrix.columns()], matrix.values().iter().copied());
-    let mut leading = builder.shape(stack)?;
-    // In release 1.29 and earlier, MatMul cannot broadcast to an empty batch.
-    if leading[0].known().is_none() {
-        leading[1..].fill(Dim::ONE);
-        let batch = builder.sizes(&leading, &[stack]).filter(|_| builder.opset() >= 8)?;
-        matrix = builder.op(Op::Expand, &[matrix, batch]);
-    }
-    Some(builder.op(Op::MatMul, &[matrix, stack]))
-}
-
 /// Applies the Sum and activation of `conv` too.
 fn along_height(builder: &mut Builder, conv: &Conv, step: &Step, inner: &[Step]) -> Option<ValueId> {
     let (scheme, products) = (&step.scheme, each_product(builder, conv, step, inner)?);
@@ -139,20 +125,8 @@ fn along_height(builder: &mut Builder, conv: &Conv, step: &Step, inner: &[Step])
         products.iter().map(|&product| builder.reshape(product, &storage, &sources)).collect::<Option<_>>()?;
     let stack = builder.concat(&stored, 3);
 
-    let Some(columns) = width.size() else {
-        let stack =
-            builder.reshape(stack, &[batch, blocks, tiles, scheme.len().into(), &width * block as i64], &sources)?;
-        let rows = multiply(builder, &scheme.output, stack)?;
-        let result = builder.reshape(rows, &shape, &sources)?;
-        return Some(builder.finish_conv(conv, result));
-    };
     let tile_count = Dim::product([&batch, &blocks, &tiles]);
-    let stack = builder.reshape(
-        stack,
-        &[tile_count.clone(), block.into(), Dim::ONE, (scheme.len() * columns).into()],
-        &sources,
-    )?;
-    let mut combine = combine(builder, scheme, stack, columns)?;
+    let mut combine = combine(builder, scheme, stack, [&tile_count, &width], &sources)?;
     if let Some(sum) = conv.sum {
         combine.sum = Some(builder.reshape(sum, &[tile_count, block.into(), scheme.tile().into(), width], &sources)?);
     }
@@ -179,38 +153,29 @@ fn along_width(builder: &mut Builder, conv: &Conv, step: &Step, inner: &[Step]) 
     };
     let mut phase = builder.shape(stack)?;
     phase[1] = conv.outputs.into();
-    let phases = match Dim::product(&phase[1..]).size().filter(|&len| len <= MOST_ROWS * 64) {
-        _ if scheme.early_tiles() > 0 => {
-            let delayed = delayed_phases(builder, scheme, stack, &phase)?;
-            phase[3] = &phase[3] + scheme.early_tiles() as i64;
-            delayed
-        }
-        // Unlike a MatMul, this can take an activation.
-        Some(len) => {
-            let row = builder.reshape(
-                stack,
-                &[phase[0].clone(), block.into(), Dim::ONE, (scheme.len() * len / block).into()],
-                &[],
-            )?;
-            let combine = combine(builder, scheme, row, len / block)?;
-            builder.conv(&combine)
-        }
-        None => {
-            let flat =
-                builder.reshape(stack, &[phase[0].clone(), scheme.len().into(), Dim::product(&phase[1..])], &[])?;
-            multiply(builder, &scheme.output, flat)?
-        }
+    let phases = if scheme.early_tiles() > 0 {
+        let delayed = delayed_phases(builder, scheme, stack, &phase)?;
+        phase[3] = &phase[3] + scheme.early_tiles() as i64;
+        delayed
+    } else {
+        let blocks = Dim::product([&(conv.outputs / block).into(), &phase[2], &phase[3]]);
+        let combine = combine(builder, scheme, stack, [&phase[0], &blocks], &[])?;
+        builder.conv(&combine)
     };
     builder.interleave_columns(phases, scheme.tile(), &phase, &[stack])
 }
 
-/// The output transform of a row that holds each product's `columns`, one after another.
-fn combine(builder: &mut Builder, scheme: &Scheme, row: ValueId, columns: usize) -> Option<Conv> {
-    builder.stencil(
-        row,
-        [bands(scheme.tile(), 1), Extent { kernel: scheme.len(), dilation: columns, ..Extent::POINT }],
-        &band_taps(&scheme.output),
-    )
+/// The output transform of `count` runs of `stack`, each of which holds a row of `width` blocks for every product.
+fn combine(
+    builder: &mut Builder,
+    scheme: &Scheme,
+    stack: ValueId,
+    [count, width]: [&Dim; 2],
+    sources: &[ValueId],
+) -> Option<Conv> {
+    let shape = [count.clone(), builder.block().into(), scheme.len().into(), width.clone()];
+    let stack = builder.reshape(stack, &shape, sources)?;
+    builder.stencil(stack, scheme.output_window(), &band_taps(&scheme.output))
 }
 
 /// Under a dilation, each output of a tile falls some tiles further on. Each gets a node whose pads put it there.

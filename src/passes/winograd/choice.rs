@@ -8,6 +8,7 @@ use super::plan::{Layer, Plan, Schemes};
 use crate::cost::ConvShape;
 use crate::ops::Extent;
 use crate::rewrite::Context;
+use crate::target::Machine;
 
 /// A layer grows only if it is predicted to take at most this share of its time.
 pub const CLEAR_GAIN: f64 = 0.92;
@@ -24,8 +25,10 @@ pub enum Method {
 }
 
 /// The methods worth using for each layer seen so far, best first, with their predicted nanoseconds.
-#[derive(Default)]
 pub struct Choices {
+    machine: Machine,
+    /// Whether the cost model is off. Tests should meet many methods, so the choice is scattered by the layer's sizes.
+    is_scattered: bool,
     ranked: FxHashMap<Layer, Rc<[(f64, Method)]>>,
     schemes: Schemes,
 }
@@ -39,52 +42,62 @@ pub fn halves(extent: Extent) -> Option<[Extent; 2]> {
 }
 
 impl Choices {
-    pub fn methods(&mut self, context: &Context, layer: &Layer) -> Rc<[(f64, Method)]> {
+    pub fn new(context: &Context) -> Self {
+        let (ranked, schemes) = Default::default();
+        Self { machine: context.machine, is_scattered: !context.options.cost_model, ranked, schemes }
+    }
+
+    /// For the body of a loop, whose nodes stay in the cache from turn to turn.
+    pub fn repeated(context: &Context) -> Self {
+        Self { machine: Machine { is_cached: true, ..context.machine }, ..Self::new(context) }
+    }
+
+    pub fn methods(&mut self, layer: &Layer) -> Rc<[(f64, Method)]> {
         if !self.ranked.contains_key(layer) {
-            let ranked = self.rank(context, layer);
+            let ranked = self.rank(layer);
             self.ranked.insert(*layer, ranked.into());
         }
         Rc::clone(&self.ranked[layer])
     }
 
     /// The nanoseconds that `layer` takes by its best method, or directly.
-    pub fn time(&mut self, context: &Context, layer: &Layer) -> f64 {
-        let direct = || context.machine.time(context.machine.conv(&layer.shape));
-        self.methods(context, layer).first().map_or_else(direct, |best| best.0)
+    pub fn time(&mut self, layer: &Layer) -> f64 {
+        let machine = self.machine;
+        let direct = || machine.time(machine.conv(&layer.shape));
+        self.methods(layer).first().map_or_else(direct, |best| best.0)
     }
 
     /// The nanoseconds that the best method for `layer` takes if its output turns out to have `size`.
-    pub fn time_at(&mut self, context: &Context, layer: &Layer, size: [usize; 2]) -> f64 {
-        let machine = &context.machine;
-        match self.methods(context, layer).first() {
+    pub fn time_at(&mut self, layer: &Layer, size: [usize; 2]) -> f64 {
+        let machine = self.machine;
+        match self.methods(layer).first() {
             None => machine.time(machine.conv(&layer.at(size).shape)),
-            Some((_, Method::Winograd(plan))) => machine.time(plan.cost(machine, &layer.at(size))),
+            Some((_, Method::Winograd(plan))) => machine.time(plan.cost(&machine, &layer.at(size))),
             Some((_, Method::Split(axis))) => {
-                parts(layer, *axis).iter().flatten().map(|part| self.time_at(context, part, size)).sum()
+                parts(layer, *axis).iter().flatten().map(|part| self.time_at(part, size)).sum()
             }
         }
     }
 
-    fn rank(&mut self, context: &Context, layer: &Layer) -> Vec<(f64, Method)> {
-        let machine = &context.machine;
+    fn rank(&mut self, layer: &Layer) -> Vec<(f64, Method)> {
+        let (machine, is_scattered) = (self.machine, self.is_scattered);
         let direct = machine.time(machine.conv(&layer.shape));
         let price = |plan: Plan| {
-            (machine.time(plan.cost(machine, layer)) + direct * PRICE_OF_GROWTH * (plan.growth() - 1.0), plan)
+            (machine.time(plan.cost(&machine, layer)) + direct * PRICE_OF_GROWTH * (plan.growth() - 1.0), plan)
         };
         let single =
             [0, 1].map(|axis| Plan::along(axis, layer, &mut self.schemes).into_iter().map(price).collect::<Vec<_>>());
 
         let steps = |axis: usize| {
-            let is_promising = |priced: &&(f64, Plan)| priced.0 < PROMISING * direct || !context.options.cost_model;
+            let is_promising = |priced: &&(f64, Plan)| priced.0 < PROMISING * direct || is_scattered;
             single[axis].iter().filter(is_promising).map(|priced| &priced.1.steps[0])
         };
         let nested: Vec<_> =
             steps(0).flat_map(|height| steps(1).flat_map(|width| Plan::nested(height, width))).map(price).collect();
         let plans = single.into_iter().flatten().chain(nested);
         let mut methods: Vec<(f64, Method)> = plans.map(|(time, plan)| (time, Method::Winograd(plan))).collect();
-        methods.extend((0..2).filter_map(|axis| Some((self.split_cost(context, layer, axis)?, Method::Split(axis)))));
-        if !context.options.cost_model {
-            // Tests should meet many methods, so the choice is scattered by the layer's sizes.
+        methods.extend((0..2).filter_map(|axis| Some((self.split_cost(layer, axis)?, Method::Split(axis)))));
+        if is_scattered {
             let scattered =
                 |index: usize| xxhash_rust::xxh3::xxh3_64(format!("{:?} {index}", layer.shape).as_bytes()) % 1000;
             methods
@@ -97,9 +110,9 @@ impl Choices {
         methods
     }
 
-    fn split_cost(&mut self, context: &Context, layer: &Layer, axis: usize) -> Option<f64> {
-        let machine = &context.machine;
-        let parts: f64 = parts(layer, axis)?.iter().map(|part| self.time(context, part)).sum();
+    fn split_cost(&mut self, layer: &Layer, axis: usize) -> Option<f64> {
+        let machine = self.machine;
+        let parts: f64 = parts(layer, axis)?.iter().map(|part| self.time(part)).sum();
         Some(parts + machine.time(machine.epilogue(layer.shape.output_len(), true, None)))
     }
 }

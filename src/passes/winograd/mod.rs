@@ -28,14 +28,16 @@ pub fn transform(model: &mut Model, context: &Context) -> Result<usize> {
     if context.options.optimize_for == Goal::Size {
         return Ok(0);
     }
-    let (mut count, mut choices) = (0, Choices::default());
+    let (mut count, mut once, mut repeated) = (0, Choices::new(context), Choices::repeated(context));
     let may_branch = context.may_branch(model);
     for node in model.deep_order(GraphId::MAIN) {
-        let threshold = (may_branch && model.is_live(node))
-            .then(|| small_inputs::threshold(context, &mut choices, model.view(node)));
+        let is_in_loop = model[node].graph != GraphId::MAIN && !model[model[node].graph].inputs.is_empty();
+        let choices = if is_in_loop { &mut repeated } else { &mut once };
+        let threshold =
+            (may_branch && model.is_live(node)).then(|| small_inputs::threshold(context, choices, model.view(node)));
         let node =
             threshold.flatten().and_then(|threshold| small_inputs::branch(model, node, threshold)).unwrap_or(node);
-        if let Some(patch) = model.is_live(node).then(|| rewrite(context, &mut choices, model.view(node))).flatten() {
+        if let Some(patch) = model.is_live(node).then(|| rewrite(context, choices, model.view(node))).flatten() {
             let first_new = model.node_limit();
             // The last step of a transform may be able to take the activation back.
             for node in patch.apply(model).into_iter().filter(|node| node.index() >= first_new) {
@@ -53,7 +55,7 @@ pub fn transform(model: &mut Model, context: &Context) -> Result<usize> {
 /// The nanoseconds that the blocked convolution `node` will take, by its best method or directly.
 pub fn time(context: &Context, node: NodeView) -> Option<f64> {
     let Some(conv) = candidate(context, node) else { return Some(context.machine.time(context.machine.node(node))) };
-    Some(Choices::default().time(context, &Layer::of(&conv, node.shape(0)?)?))
+    Some(Choices::new(context).time(&Layer::of(&conv, node.shape(0)?)?))
 }
 
 /// The convolution of `node`, if it can be transformed.
@@ -70,15 +72,15 @@ fn candidate(context: &Context, node: NodeView) -> Option<Conv> {
 fn rewrite(context: &Context, choices: &mut Choices, node: NodeView) -> Option<Patch> {
     let conv = candidate(context, node)?;
     let mut builder = Builder::at(node);
-    let result = faster(context, choices, &mut builder, &conv)?;
+    let result = faster(choices, &mut builder, &conv)?;
     builder.replacing(node, result)
 }
 
 /// `conv` by the best method that can be built. What a failed attempt leaves behind has no reader, and is swept away.
-fn faster(context: &Context, choices: &mut Choices, builder: &mut Builder, conv: &Conv) -> Option<ValueId> {
+fn faster(choices: &mut Choices, builder: &mut Builder, conv: &Conv) -> Option<ValueId> {
     let input = builder.shape(conv.input)?;
     let layer = Layer::of(conv, &input)?;
-    choices.methods(context, &layer).iter().take(8).find_map(|(_, method)| match method {
+    choices.methods(&layer).iter().take(8).find_map(|(_, method)| match method {
         Method::Winograd(plan) => build::build(builder, conv, plan, &conv.output(&input[2..])),
         Method::Split(axis) => {
             let [outer, middle] = choice::halves(conv.window.extents[*axis])?;
@@ -88,7 +90,7 @@ fn faster(context: &Context, choices: &mut Choices, builder: &mut Builder, conv:
                 let (mix, extents) = conv.window.mix_along(*axis, &picks, extent);
                 let part = builder.mixed_conv(conv, &[mix], extents, |_| extent == outer)?;
                 let part = Conv { sum, activation: conv.activation.filter(|_| extent == middle), ..part };
-                sum = Some(faster(context, choices, builder, &part).unwrap_or_else(|| builder.conv(&part)));
+                sum = Some(faster(choices, builder, &part).unwrap_or_else(|| builder.conv(&part)));
             }
             sum
         }

@@ -15,7 +15,7 @@ use crate::target::Machine;
 const MOST_POINTS: usize = 8;
 const MOST_POINTS_2D: usize = 48;
 /// Banding makes a dilation and pads of this many rows.
-pub const MOST_ROWS: usize = 1 << 16;
+const MOST_ROWS: usize = 1 << 16;
 
 #[derive(Clone, Debug)]
 pub struct Step {
@@ -177,17 +177,15 @@ fn nested_cost(machine: &Machine, layer: &Layer, shape: ConvShape, steps: &[Step
         machine.view() * if layer.is_static == [true; 2] { 1.0 } else { 1.5 },
     );
     // The output transform of rows that hold `floats` of each product.
-    let combine = |floats: f64, is_static: bool| {
-        let extents = [bands(tile, 1), Extent { kernel: count, ..Extent::POINT }];
-        let banded = stencil_shape(machine.lanes(), &shape, [tile, floats as usize / machine.lanes()], extents);
-        if is_static {
-            machine.depthwise(&ConvShape { batch: (len / floats) as usize, ..banded })
-        } else {
-            machine.combine(len / floats, tile, count, floats)
-        }
+    let combine = |floats: f64| {
+        let banded =
+            stencil_shape(machine.lanes(), &shape, [tile, floats as usize / machine.lanes()], scheme.output_window());
+        machine.depthwise(&ConvShape { batch: (len / floats) as usize, ..banded })
     };
     let backward = if axis == 0 {
-        machine.join(len * count as f64, count, row) + combine(row, layer.is_static[1]) + views * (count + 2) as f64
+        machine.join(len * count as f64, count, row)
+            + combine(row)
+            + views * if inner.is_empty() { count + 2 } else { 2 } as f64
     } else {
         let join = if *is_banded { Work::default() } else { machine.join(len * count as f64, count, f64::INFINITY) };
         let delays = if scheme.early_tiles() > 0 {
@@ -195,10 +193,7 @@ fn nested_cost(machine: &Machine, layer: &Layer, shape: ConvShape, steps: &[Step
         } else {
             Work::default()
         };
-        join + delays
-            + combine(len / shape.batch as f64, layer.is_static == [true; 2] || scheme.early_tiles() > 0)
-            + machine.interleave(len * tile as f64)
-            + views * 3.0
+        join + delays + combine(len / shape.batch as f64) + machine.interleave(len * tile as f64) + views * 3.0
     };
     size[axis] *= tile;
     (padding + forward + products + backward, size)

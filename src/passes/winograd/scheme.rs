@@ -74,7 +74,7 @@ pub fn bands(count: usize, height: usize) -> Extent {
     Extent { kernel: count, stride: 1, dilation: height, before: (count - 1) * height, after: (count - 1) * height }
 }
 
-/// The taps that make each band apply one row of `matrix`.
+/// The taps that make each band apply one row of `matrix`. The first band meets the last taps.
 pub fn band_taps(matrix: &Matrix) -> Vec<f64> {
     (0..matrix.rows()).rev().flat_map(|row| matrix.row(row)).copied().collect()
 }
@@ -156,6 +156,13 @@ impl Scheme {
     /// The window over all inputs of each tile.
     pub fn full_window(&self) -> Extent {
         self.window(0, self.input.columns() - 1, 1)
+    }
+
+    /// The window that turns a row for each product into one for each output. It steps over the whole input at a time,
+    /// so each output meets other taps.
+    pub fn output_window(&self) -> [Extent; 2] {
+        let (len, pad) = (self.len(), (self.tile() - 1) * self.len());
+        [Extent { kernel: pad + len, stride: len, dilation: 1, before: pad, after: pad }, Extent::POINT]
     }
 
     /// The input transform for one product, without the zero taps that pads allow it to drop.

@@ -7,14 +7,14 @@ use crate::ir::{GraphId, Model, NodeId, NodeView};
 use crate::rewrite::{Builder, Context};
 
 /// The direct filter is kept only where it can save this many nanoseconds.
-const CLEAR_LOSS: f64 = 20_000.0;
+const CLEAR_LOSS: f64 = 40_000.0;
 
 /// The most elements in the input of `node` on which the transform has no clear gain, if it may lose by much.
 pub fn threshold(context: &Context, choices: &mut Choices, node: NodeView) -> Option<i64> {
     (context.options.cost_model && node.graph == GraphId::MAIN).then_some(())?;
     let layer =
         Layer::of(&super::candidate(context, node)?, node.shape(0)?).filter(|layer| layer.is_static != [true; 2])?;
-    choices.methods(context, &layer).first()?;
+    choices.methods(&layer).first()?;
     let shrunk = |larger: &Layer| {
         let size = [0, 1].map(|axis| match larger.shape.size[axis] {
             size if layer.is_static[axis] => size,
@@ -24,9 +24,7 @@ pub fn threshold(context: &Context, choices: &mut Choices, node: NodeView) -> Op
     };
     let machine = &context.machine;
     let times: Vec<(Layer, f64, f64)> = std::iter::successors(shrunk(&layer), shrunk)
-        .map(|small| {
-            (small, choices.time_at(context, &layer, small.shape.size), machine.time(machine.conv(&small.shape)))
-        })
+        .map(|small| (small, choices.time_at(&layer, small.shape.size), machine.time(machine.conv(&small.shape))))
         .collect();
     let (largest, ..) = times.iter().find(|(_, transformed, direct)| *transformed > CLEAR_GAIN * direct)?;
     let may_lose = times.iter().any(|(_, transformed, direct)| transformed - direct > CLEAR_LOSS);
@@ -36,6 +34,7 @@ pub fn threshold(context: &Context, choices: &mut Choices, node: NodeView) -> Op
 /// Puts `node` in both branches of an If, and returns the copy that gets inputs of more than `threshold` elements.
 pub fn branch(model: &mut Model, node: NodeId, threshold: i64) -> Option<NodeId> {
     let branches = ["large", "small"].map(|name| model.add_graph(name.to_owned(), Some(GraphId::MAIN)));
+    model[branches[0]].is_never_empty = true;
     let node = model.view(node);
     let mut builder = Builder::at(node);
     for branch in branches {

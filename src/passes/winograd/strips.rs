@@ -26,7 +26,7 @@ pub fn cut(model: &mut Model, context: &Context) -> Result<usize> {
     if !may_pay || !can_scan || context.options.optimize_for == Goal::Size {
         return Ok(0);
     }
-    let (mut count, mut choices) = (0, Choices::default());
+    let (mut count, mut choices) = (0, [Choices::new(context), Choices::repeated(context)]);
     for node in model.order(GraphId::MAIN) {
         let found = model.is_live(node).then(|| Strips::best(context, &mut choices, model.view(node))).flatten();
         let Some(strips) = found else { continue };
@@ -52,7 +52,7 @@ struct Strips {
 }
 
 impl Strips {
-    fn best(context: &Context, choices: &mut Choices, node: NodeView) -> Option<Self> {
+    fn best(context: &Context, [once, repeated]: &mut [Choices; 2], node: NodeView) -> Option<Self> {
         let conv = super::candidate(context, node)?;
         let layer = Layer::of(&conv, node.shape(0)?).filter(|layer| layer.is_static == [true; 2])?;
         let (shape, [height, width]) = (layer.shape, layer.shape.size);
@@ -65,10 +65,10 @@ impl Strips {
         let priced = (FEWEST_ROWS..=most_rows).filter(|&rows| height.is_multiple_of(rows)).filter_map(|rows| {
             let pooled = pooled_rows(node).filter(|&pooled| rows.is_multiple_of(pooled));
             let strips = Self { conv: conv.clone(), rows, count: height / rows, pooled };
-            Some((strips.time(context, choices, &layer)?, strips))
+            Some((strips.time(context, repeated, &layer)?, strips))
         });
         let (time, strips) = priced.min_by(|a, b| a.0.total_cmp(&b.0))?;
-        context.saves(choices.time(context, &layer), time).then_some(strips)
+        context.saves(once.time(&layer), time).then_some(strips)
     }
 
     /// The maps that are cut, and the windows that read them along the height.
@@ -92,7 +92,7 @@ impl Strips {
         let cut = [shape.input_len()].into_iter().chain(self.conv.sum.map(|_| shape.output_len()));
         let turn = cut.map(|len| machine.copy(len, run)).sum::<Work>() + machine.turn();
         let join = machine.copy(whole.shape.output_len() / self.pooled.unwrap_or(1) as f64, run);
-        let strip = choices.methods(context, &Layer { shape, ..*whole }).first()?.0;
+        let strip = choices.methods(&Layer { shape, ..*whole }).first()?.0;
         Some((strip + machine.time(turn)) * self.count as f64 + machine.time(join))
     }
 

@@ -18,7 +18,7 @@ use crate::tensor::DType;
 use frame::Frame;
 use product::Product;
 
-/// The share of a product's time that the blocked kernel saves on a hundred rows or more. On fewer it saves more.
+/// The share of a product's time that the blocked kernel saves, apart from its shorter wait for the weights.
 const SAVING: f64 = 0.06;
 /// It saves nothing on a matrix of fewer weights.
 const SMALLEST: usize = 1 << 16;
@@ -122,8 +122,9 @@ impl<'m> Rows<'m, '_> {
         let [input, output] =
             [node.value(0), node.result()].map(|value| value.map_or(0.0, |value| value.facts.guessed_len()));
         let unless = |is_spared: bool, work: Work| if is_spared { Work::default() } else { work };
-        let saved = unless(product.matrix.len() < SMALLEST, machine.node(node) * SAVING)
-            + unless(product.last.id == node.id, machine.pass(output));
+        let quicker = machine.node(node) * SAVING + machine.matmul_wait(product.matrix.len() as f64);
+        let saved =
+            unless(product.matrix.len() < SMALLEST, quicker) + unless(product.last.id == node.id, machine.pass(output));
         let reorders = unless(node.input(0).is_some_and(|input| self.twins.contains_key(&input)), machine.pass(input))
             + unless(self.inner.contains(&product.last.id), machine.interleave(output));
         // Otherwise the rows would be reordered where they are widest.
