@@ -165,7 +165,7 @@ fn along_width(builder: &mut Builder, conv: &Conv, step: &Step, inner: &[Step]) 
     builder.interleave_columns(phases, scheme.tile(), &phase, &[stack])
 }
 
-/// The output transform of `count` runs of `stack`, each of which holds a row of `width` blocks for every product.
+/// The output transform of `count` runs of `stack`, each of which holds `width` blocks for every product.
 fn combine(
     builder: &mut Builder,
     scheme: &Scheme,
@@ -173,9 +173,11 @@ fn combine(
     [count, width]: [&Dim; 2],
     sources: &[ValueId],
 ) -> Option<Conv> {
-    let shape = [count.clone(), builder.block().into(), scheme.len().into(), width.clone()];
-    let stack = builder.reshape(stack, &shape, sources)?;
-    builder.stencil(stack, scheme.output_window(), &band_taps(&scheme.output))
+    let columns = width.size();
+    let (rows, width) =
+        if columns.is_some() { (1, width * scheme.len() as i64) } else { (scheme.len(), width.clone()) };
+    let stack = builder.reshape(stack, &[count.clone(), builder.block().into(), rows.into(), width], sources)?;
+    builder.stencil(stack, scheme.output_window(columns), &band_taps(&scheme.output))
 }
 
 /// Under a dilation, each output of a tile falls some tiles further on. Each gets a node whose pads put it there.

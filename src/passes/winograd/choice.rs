@@ -12,6 +12,8 @@ use crate::target::Machine;
 
 /// A layer grows only if it is predicted to take at most this share of its time.
 pub const CLEAR_GAIN: f64 = 0.92;
+/// The same for a batch of unknown size. That is priced as one image, and gains more on several.
+const GAIN_ON_ONE_IMAGE: f64 = 0.97;
 /// A step is paired with one along the other axis only if, alone, it takes at most this share.
 const PROMISING: f64 = 1.1;
 /// Each time a layer's weights grow by their own size, that counts as this share of its time.
@@ -105,7 +107,8 @@ impl Choices {
                 .enumerate()
                 .for_each(|(index, method)| method.0 = direct * scattered(index) as f64 / 2000.0);
         }
-        methods.retain(|method| method.0 < CLEAR_GAIN * direct);
+        let most = if layer.is_batch_known { CLEAR_GAIN } else { GAIN_ON_ONE_IMAGE };
+        methods.retain(|method| method.0 < most * direct);
         methods.sort_by(|a, b| a.0.total_cmp(&b.0));
         methods
     }

@@ -50,6 +50,7 @@ pub struct Layer {
     pub shape: ConvShape,
     /// Whether the height and the width are known. Otherwise the sizes in `shape` are guesses.
     pub is_static: [bool; 2],
+    pub is_batch_known: bool,
     pub has_sum: bool,
     pub has_activation: bool,
 }
@@ -59,6 +60,7 @@ impl Layer {
         Some(Self {
             shape: ConvShape::of(conv, input)?,
             is_static: [2, 3].map(|axis| input[axis].known().is_some()),
+            is_batch_known: input[0].known().is_some(),
             has_sum: conv.sum.is_some(),
             has_activation: conv.activation.is_some(),
         })
@@ -177,14 +179,15 @@ fn nested_cost(machine: &Machine, layer: &Layer, shape: ConvShape, steps: &[Step
         machine.view() * if layer.is_static == [true; 2] { 1.0 } else { 1.5 },
     );
     // The output transform of rows that hold `floats` of each product.
-    let combine = |floats: f64| {
-        let banded =
-            stencil_shape(machine.lanes(), &shape, [tile, floats as usize / machine.lanes()], scheme.output_window());
+    let combine = |floats: f64, is_static: bool| {
+        let columns = floats as usize / machine.lanes();
+        let window = scheme.output_window(is_static.then_some(columns));
+        let banded = stencil_shape(machine.lanes(), &shape, [tile, columns], window);
         machine.depthwise(&ConvShape { batch: (len / floats) as usize, ..banded })
     };
     let backward = if axis == 0 {
         machine.join(len * count as f64, count, row)
-            + combine(row)
+            + combine(row, layer.is_static[1])
             + views * if inner.is_empty() { count + 2 } else { 2 } as f64
     } else {
         let join = if *is_banded { Work::default() } else { machine.join(len * count as f64, count, f64::INFINITY) };
@@ -193,7 +196,10 @@ fn nested_cost(machine: &Machine, layer: &Layer, shape: ConvShape, steps: &[Step
         } else {
             Work::default()
         };
-        join + delays + combine(len / shape.batch as f64) + machine.interleave(len * tile as f64) + views * 3.0
+        join + delays
+            + combine(len / shape.batch as f64, layer.is_static == [true; 2])
+            + machine.interleave(len * tile as f64)
+            + views * 3.0
     };
     size[axis] *= tile;
     (padding + forward + products + backward, size)

@@ -158,11 +158,14 @@ impl Scheme {
         self.window(0, self.input.columns() - 1, 1)
     }
 
-    /// The window that turns a row for each product into one for each output. It steps over the whole input at a time,
-    /// so each output meets other taps.
-    pub fn output_window(&self) -> [Extent; 2] {
+    /// The window of the output transform, over one row with `columns` of each product. A dilation must be a number, so
+    /// without one each product is a row, and the window steps over them all at a time. That is slower on short rows.
+    pub fn output_window(&self, columns: Option<usize>) -> [Extent; 2] {
         let (len, pad) = (self.len(), (self.tile() - 1) * self.len());
-        [Extent { kernel: pad + len, stride: len, dilation: 1, before: pad, after: pad }, Extent::POINT]
+        match columns {
+            Some(dilation) => [bands(self.tile(), 1), Extent { kernel: len, dilation, ..Extent::POINT }],
+            None => [Extent { kernel: pad + len, stride: len, dilation: 1, before: pad, after: pad }, Extent::POINT],
+        }
     }
 
     /// The input transform for one product, without the zero taps that pads allow it to drop.
