@@ -4,7 +4,7 @@ use rustc_hash::FxHashSet;
 
 use super::{ConvShape, Work};
 use crate::ir::{GraphId, Model, NodeView, Op, ValueId};
-use crate::ops::{self, Activation, Affine, Conv};
+use crate::ops::{self, Activation, Affine, Conv, Pad};
 use crate::target::Machine;
 
 impl Machine {
@@ -44,6 +44,7 @@ impl Machine {
             };
             let (work, is_blocked, stays_open) = match (conv, Activation::parse(node)) {
                 (Some(shape), _) => (self.conv(&shape), true, true),
+                _ if is_padding(node) => (Work::default(), operands.iter().all(|input| blocked.contains(input)), false),
                 _ if is_gate(&node) => (self.epilogue(len, false, Some(Activation::HardSwish)), true, false),
                 _ if node.op == Op::Mul
                     && (0..2).filter_map(|index| node.source(index)).any(|source| is_gate(&source)) =>
@@ -78,4 +79,10 @@ impl Machine {
         }
         total
     }
+}
+
+/// Whether the runtime merges `node` into the padding of the next Conv.
+fn is_padding(node: NodeView) -> bool {
+    Pad::parse(node).is_some_and(|pad| pad.adds_zeros())
+        && node.sole_reader().is_some_and(|reader| reader.op == Op::Conv)
 }

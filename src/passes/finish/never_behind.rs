@@ -7,14 +7,11 @@ use crate::report::{Journal, Reason, ReasonKind};
 use crate::rewrite::Context;
 use crate::target::FUSES_HARD_SWISH;
 
-/// A smaller difference is within the error of the cost model.
-const MARGIN: f64 = 1.04;
-
 /// The nanoseconds that `original` takes unassisted, if a rewrite might take longer.
 pub fn time_to_beat(original: &Model, context: &Context) -> Option<f64> {
     let is_at_risk = context.options.cost_model && context.machine.runtime < FUSES_HARD_SWISH;
     let has_hard_swish = is_at_risk && original.nodes_of(GraphId::MAIN).any(|node| is_hard_swish(original.view(node)));
-    has_hard_swish.then(|| context.machine.time(context.machine.unassisted(original)) * MARGIN)
+    has_hard_swish.then(|| context.machine.time(context.machine.unassisted(original)))
 }
 
 /// The HardSigmoid of a squeeze-and-excite block is none, as it scales another value than its input.

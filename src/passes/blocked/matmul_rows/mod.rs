@@ -122,7 +122,8 @@ impl<'m> Rows<'m, '_> {
         let [input, output] =
             [node.value(0), node.result()].map(|value| value.map_or(0.0, |value| value.facts.guessed_len()));
         let unless = |is_spared: bool, work: Work| if is_spared { Work::default() } else { work };
-        let quicker = machine.node(node) * SAVING + machine.matmul_wait(product.matrix.len() as f64);
+        let quicker =
+            machine.node(node) * SAVING + machine.matmul_wait(product.matrix.len() as f64 / machine.cores as f64);
         let saved =
             unless(product.matrix.len() < SMALLEST, quicker) + unless(product.last.id == node.id, machine.pass(output));
         let reorders = unless(node.input(0).is_some_and(|input| self.twins.contains_key(&input)), machine.pass(input))
