@@ -130,3 +130,12 @@ pub(super) fn shape(node: NodeView) -> Option<Vec<Dim>> {
     let (conv, input) = (Conv::parse(node)?, node.shape(0)?);
     Some([vec![input[0].clone(), conv.outputs.into()], conv.output(&input[2..])].concat())
 }
+
+/// Whether a Conv shortly before `node` gives maps of `size`. Those cannot be empty, which another Conv would refuse.
+pub fn follows_conv(node: NodeView, size: &[Dim]) -> bool {
+    const FARTHEST: usize = 32;
+    let earlier = std::iter::successors(Some(node), |node| node.source(0).or_else(|| node.source(1)));
+    earlier
+        .take(FARTHEST)
+        .any(|earlier| earlier.op == Op::Conv && earlier.result_shape().and_then(|shape| shape.get(2..)) == Some(size))
+}

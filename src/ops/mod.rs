@@ -25,7 +25,7 @@ mod window;
 pub use activation::Activation;
 pub use affine::Affine;
 pub use axes::{axis, inverse, is_identity, permute};
-pub use conv::Conv;
+pub use conv::{Conv, follows_conv};
 pub use elementwise::{broadcast, is_elementwise, is_unary, operand_count};
 pub use evaluate::evaluate;
 pub use infer::{infer, infer_model, learn, merge, refresh};

@@ -18,6 +18,7 @@ mod simplify {
     pub mod branches;
     pub mod dilations;
     pub mod duplicates;
+    pub mod expands;
     pub mod fold_constants;
     pub mod fold_into_conv;
     pub mod fold_pads;
@@ -40,6 +41,7 @@ mod algebra {
     pub mod gated_residual;
     pub mod hoist_strides;
     pub mod late_upsampling;
+    pub mod map_reductions;
     pub mod merge_branches;
     pub mod merge_chains;
     pub mod merge_siblings;

@@ -84,6 +84,7 @@ mod groups {
     pub const RECOGNISE: &[Pass] = &[
         rule("unfuse", simplify::unfuse::rule, "Take FusedConv apart, to fuse it anew"),
         rule("activations", simplify::activations::rule, "Recognise HardSwish, Relu6, SiLU, Gelu and PRelu as exporters spell them"),
+        rule("expands", simplify::expands::rule, "Remove an Expand, Tile or Resize before arithmetic that broadcasts by itself"),
         rule("dilations", simplify::dilations::rule, "Recognise dilated convolutions spelled with SpaceToDepth"),
         rule("token-maps", simplify::token_maps::rule, "Pass between a map and its tokens by way of channels last"),
     ];
@@ -113,6 +114,7 @@ mod groups {
         rule("hoist-strides", algebra::hoist_strides::rule, "Move strides and crops above the work that they discard"),
         rule("merge-siblings", algebra::merge_siblings::rule, "Merge narrow convolutions of one input"),
         rule("fast-softmax", algebra::fast_softmax::rule, "Give a Softmax over an inner axis a form that the runtime is fast at"),
+        rule("map-reductions", algebra::map_reductions::rule, "Take the means, sums and norms of a map by a convolution or a pool"),
         rule("short-reductions", algebra::short_reductions::rule, "Reduce a short inner axis slice by slice"),
     ];
     pub const HEADS: &[Pass] = &[

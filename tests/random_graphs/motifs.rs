@@ -159,8 +159,9 @@ fn axis_gate(g: &mut Graph, x: &Value) -> Option<Value> {
     let summary = if axis == 1 && g.random.percent(60) {
         same_size(g, x, 1)
     } else {
-        let op = g.random.pick(&["ReduceMean", "ReduceMax", "ReduceMin"]);
-        g.node(&x.resized(axis, |_| 1), g.call_with_list(op, &[], &x.name, "axes", &[g.axis(x, axis)], 18))
+        let op = g.random.pick(&["ReduceMean", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceSum", "ReduceL2"]);
+        let since = if op == "ReduceSum" { 13 } else { 18 };
+        g.node(&x.resized(axis, |_| 1), g.call_with_list(op, &[], &x.name, "axes", &[g.axis(x, axis)], since))
     };
     let mut gate = gate(g, &summary).name;
     if g.opset >= 8 && g.random.percent(20) {

@@ -6,7 +6,7 @@ use crate::ops;
 use crate::rewrite::{Builder, Context, Patch};
 use crate::tensor::DType;
 
-/// How many operators may lie between the MatMul and the Conv before it, or the Transpose after it.
+/// How many operators may lie between the MatMul and the Transpose after it.
 const FARTHEST: usize = 32;
 
 const TO_CHANNELS_FIRST: [usize; 4] = [0, 3, 1, 2];
@@ -14,8 +14,11 @@ const TO_CHANNELS_FIRST: [usize; 4] = [0, 3, 1, 2];
 pub fn rule(context: &Context, node: NodeView) -> Option<Patch> {
     let [depth, columns] = weight_dims(node)?;
     let fills_blocks = context.machine.block.is_some_and(|block| depth % block == 0 && columns % block == 0);
-    (fills_blocks && node.result()?.is_finite() && follows_conv(node) && leads_to_channels_first(node, FARTHEST))
-        .then_some(())?;
+    (fills_blocks
+        && node.result()?.is_finite()
+        && ops::follows_conv(node, &node.shape(0)?[1..3])
+        && leads_to_channels_first(node, FARTHEST))
+    .then_some(())?;
     let mut builder = Builder::at(node);
     let input = builder.transpose(node.input(0)?, &TO_CHANNELS_FIRST);
     let weight = builder.constant("weight", node.constant(1)?.transposed(&[1, 0]).reshaped(vec![columns, depth, 1, 1]));
@@ -29,15 +32,6 @@ fn weight_dims(node: NodeView) -> Option<[usize; 2]> {
     let weight = node.of(Op::MatMul)?.constant(1).filter(|weight| weight.dtype() == DType::F32 && weight.len() > 0)?;
     let dims: [usize; 2] = weight.dims().try_into().ok()?;
     matches!(node.shape(0)?, [_, _, _, depth] if depth.size() == Some(dims[0])).then_some(dims)
-}
-
-/// A Conv refuses an empty map, which a MatMul takes. So the map must have been through one already.
-fn follows_conv(node: NodeView) -> bool {
-    let size = node.shape(0).map(|shape| &shape[1..3]);
-    let earlier = std::iter::successors(Some(node), |node| node.source(0).or_else(|| node.source(1)));
-    earlier
-        .take(FARTHEST)
-        .any(|earlier| earlier.op == Op::Conv && earlier.result_shape().and_then(|shape| shape.get(2..)) == size)
 }
 
 fn leads_to_channels_first(node: NodeView, steps: usize) -> bool {
