@@ -87,6 +87,9 @@ fn convolution(machine: &Machine, node: NodeView, conv: &Conv) -> Option<[Work; 
     }
     let plain = if machine.is_blocked_at_load(conv) {
         blocked + reorder(machine, input) + reorder(machine, result) + machine.view()
+    } else if shape.size[0] == 1 && input.shape()?.last()?.known().is_none() {
+        // A sequence may be far longer than was guessed, and the cores cannot share the blocked kernel's one row.
+        machine.node(node)
     } else {
         // Small convolutions cost about the same either way, and a plain one keeps its neighbours from fusing.
         machine.node(node) + machine.start() * 4.0 + Unit::Fork.times(4.0)
