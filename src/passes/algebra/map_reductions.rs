@@ -21,7 +21,9 @@ pub fn rule(context: &Context, node: NodeView) -> Option<Patch> {
         // The layout knows this one for a global pool.
         (_, [2, 3]) if node.op == Op::ReduceMean => return None,
         (_, [1]) if !context.may_grow(0.0, 1.0) => return None,
-        ([_, _, _, _], axes) if ops::follows_conv(node, &node.shape(0)?[2..]) => by_mean(&mut builder, node, axes)?,
+        ([_, _, _], axes @ [1]) | ([_, _, _, _], axes) if ops::follows_conv(node, &node.shape(0)?[2..]) => {
+            by_mean(&mut builder, node, axes)?
+        }
         _ => return None,
     };
     let result = builder.reshape(kept, node.result_shape()?, &[])?;
@@ -55,7 +57,9 @@ fn by_mean(builder: &mut Builder, node: NodeView, axes: &[usize]) -> Option<Valu
 fn mean(builder: &mut Builder, map: ValueId, axes: &[usize], count: usize) -> Option<ValueId> {
     match *axes {
         [1] if (FEWEST_CHANNELS..=MOST_CHANNELS).contains(&count) => {
-            let weight = builder.floats("weight", vec![1, count, 1, 1], vec![1.0 / count as f64; count]);
+            let mut dims = vec![1; builder.shape(map)?.len()];
+            dims[1] = count;
+            let weight = builder.floats("weight", dims, vec![1.0 / count as f64; count]);
             Some(builder.op(Op::Conv, &[map, weight]))
         }
         [axis @ (2 | 3)] => {
