@@ -191,7 +191,7 @@ impl Machine {
         };
         let per_row = arithmetic + Unit::Row.times(1.0 + walk);
 
-        // Rows of the kernel that are far apart each sweep the input anew.
+        // Rows of the kernel that are far apart each sweep the input anew, and so does each row that reads all of it.
         let ([input_height, input_width], maps) = (shape.input_size(), rows / height as f64);
         let map = input_height * input_width * self.lanes() as f64;
         let sweeps =

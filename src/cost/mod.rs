@@ -14,7 +14,7 @@ use std::ops::{Add, Mul};
 pub use conv::ConvShape;
 pub use prices::{PRICES, Unit};
 
-use crate::ir::Model;
+use crate::ir::{Model, Source, ValueId};
 use crate::target::Machine;
 
 /// An amount of each [`Unit`].
@@ -68,8 +68,11 @@ impl Machine {
 
     /// Whether a run of `model` leaves the runtime's records of its nodes in the cache.
     pub fn caches(model: &Model) -> bool {
-        let weights = model.value_ids().filter_map(|value| model[value].constant());
-        weights.map(|tensor| tensor.len() as f64).sum::<f64>() <= 1.5 * FAR
+        let weights = |value: ValueId| match &model[value].source {
+            Source::Constant(tensor) | Source::Default(_, tensor) => tensor.len() as f64,
+            _ => 0.0,
+        };
+        model.value_ids().map(weights).sum::<f64>() <= 1.5 * FAR
     }
 
     /// The price of each unit, in nanoseconds.
@@ -109,7 +112,7 @@ impl Machine {
         for unit in [Unit::Stream, Unit::Far, Unit::Distant, Unit::Weight] {
             shared.0[unit as usize] *= cores.min(pieces).sqrt().sqrt() * cores.min(pieces).sqrt().sqrt().sqrt();
         }
-        // With `Cold` on top of the fork, whole networks got slower plans.
+        // The fork stands in for `Cold`. With both, whole networks get slower plans.
         shared + Unit::Node.times(1.0) + Unit::Fork.times(self.cores.next_power_of_two().ilog2().into())
     }
 

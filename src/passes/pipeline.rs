@@ -99,15 +99,16 @@ fn reason_to_leave(model: &Model, options: &Options, target: Target) -> Result<O
     Ok(Some(format!("the model is unchanged: {reason}")))
 }
 
-fn context<'a>(model: &Model, options: &'a Options, block: Option<usize>, journal: &'a Journal) -> Context<'a> {
-    let machine = Machine { block, cores: options.cores, runtime: options.min_ort, is_cached: Machine::caches(model) };
+fn context<'a>(options: &'a Options, machine: Machine, journal: &'a Journal) -> Context<'a> {
     Context { options, machine, journal, folding_budget: Cell::new(fold_constants::BUDGET) }
 }
 
 fn rewrite(model: &mut Model, options: &Options, target: Target, journal: &Journal) -> Result<()> {
     let blocks: Vec<usize> =
         if target == Target::Portable { vec![8, 16] } else { target.block().into_iter().collect() };
-    let context = context(model, options, blocks.first().copied(), journal);
+    let (block, is_cached) = (blocks.first().copied(), Machine::caches(model));
+    let context =
+        context(options, Machine { block, cores: options.cores, runtime: options.min_ort, is_cached }, journal);
     let storage = match options.weights {
         Weights::F16 => Some(Storage::RoundedHalves),
         Weights::Auto if weights::has_halves(model) => Some(Storage::ExactHalves),
@@ -126,9 +127,9 @@ fn rewrite(model: &mut Model, options: &Options, target: Target, journal: &Journ
     suggest_freezing(model, journal);
     if target == Target::Portable && options.stop_after.is_none() {
         block_for_each(model, &context, &blocks)?;
-    } else if let Some(&block) = blocks.first() {
+    } else if block.is_some() {
         let fallback = to_beat.map(|time| Fallback::new(time, model, &context));
-        model.block = Some(block);
+        model.block = block;
         _ = run(model, &context, table::BLOCKED)?;
         fallback.into_iter().for_each(|fallback| fallback.weigh(model, &context));
     }
@@ -225,8 +226,8 @@ fn block_for_each(model: &mut Model, first: &Context, blocks: &[usize]) -> Resul
     let mut bodies = Vec::new();
     for &block in blocks {
         let (mut body, unreported) = (model.clone(), Journal::default());
-        let context =
-            context(model, first.options, Some(block), if bodies.is_empty() { first.journal } else { &unreported });
+        let machine = Machine { block: Some(block), ..first.machine };
+        let context = context(first.options, machine, if bodies.is_empty() { first.journal } else { &unreported });
         body.block = Some(block);
         _ = run(&mut body, &context, table::BLOCKED)?;
         weights::store(&mut body, &context, Storage::Unblocked);
