@@ -57,6 +57,7 @@ mod algebra {
 mod blocked {
     pub mod add_in_place;
     mod broadcasts;
+    pub mod channel_maxima;
     pub mod depth_to_space;
     pub mod fast_transposes;
     pub mod fuse;

@@ -147,6 +147,7 @@ mod groups {
         rule("kernel-shapes", blocked::kernel_shapes::rule, "Give the runtime's kernels longer rows and fewer padded columns"),
         rule("depth-to-space", blocked::depth_to_space::rule, "Spell a plain DepthToSpace as two Transposes"),
         rule("fast-transposes", blocked::fast_transposes::rule, "Spell a Transpose as those that the runtime has fast kernels for"),
+        rule("channel-maxima", blocked::channel_maxima::rule, "Find the largest of a plain map's channels with the blocked pool"),
         rule("plain-upsampling", blocked::plain_upsampling::rule, "Leave the blocked layout before a final upsampling has grown the height"),
     ];
     pub const WINOGRAD: &[Pass] = &[

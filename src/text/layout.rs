@@ -16,8 +16,8 @@ pub fn blocked_values(model: &Model) -> Vec<bool> {
             blocked[output.index()] = match node.op {
                 // A reorder to channels-last can serve to interleave tiles of blocked data.
                 Op::ReorderOutput => node.flag("channels_last") && reads_view(model, node) && wanted[output.index()],
-                // It may be lent a view of plain data, with pixels for lanes.
-                Op::BlockedUpsample if reads_view(model, node) => reads_blocked,
+                // These may be lent a view of plain data, with pixels for lanes.
+                Op::BlockedUpsample | Op::BlockedMaxPool if reads_view(model, node) => reads_blocked,
                 _ if node.subgraphs().next().is_some() => node
                     .subgraphs()
                     .filter_map(|graph| model[graph].outputs().get(slot))
