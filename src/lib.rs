@@ -62,6 +62,7 @@ pub mod cli;
 mod contents;
 mod cost;
 mod files;
+mod idle;
 mod ir;
 mod layout;
 mod onnx;
