@@ -78,7 +78,7 @@ impl Model {
     /// [`save`], with a choice of where the weights go.
     pub fn save_with(&self, path: impl AsRef<Path>, external: ExternalData) -> Result<()> {
         let path = path.as_ref();
-        Files::new(&self.0, Some(path), external)?.save(path, &|_| (), |_| Ok(()))
+        Files::new(&self.0, Some(path), external)?.save(path, None, &|_| (), |_| Ok(()))
     }
 
     /// A description of the graph that is stable enough for snapshots.

@@ -40,11 +40,6 @@ pub fn is_same(a: &Path, b: &Path) -> bool {
 pub struct Staging(PathBuf);
 
 impl Staging {
-    /// An empty file, which is quicker to make and to remove than a folder.
-    pub fn file_beside(output: &Path) -> io::Result<(Self, File)> {
-        Self::beside(output, |path| File::create_new(path))
-    }
-
     pub fn folder_beside(output: &Path) -> io::Result<Self> {
         Ok(Self::beside(output, |path| fs::create_dir(path))?.0)
     }
@@ -88,6 +83,18 @@ impl Drop for Staging {
     }
 }
 
+/// A temporary file, which is quicker to make and to remove than a folder.
+pub struct Draft {
+    pub staging: Staging,
+    pub file: File,
+}
+
+impl Draft {
+    pub fn beside(output: &Path) -> io::Result<Self> {
+        Staging::beside(output, |path| File::create_new(path)).map(|(staging, file)| Self { staging, file })
+    }
+}
+
 fn remove(path: &Path) -> io::Result<()> {
     if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) }
 }
@@ -108,7 +115,7 @@ pub fn replace(staged: &Path, output: &Path) -> io::Result<()> {
 /// Makes `output` what `write` puts in the file it is given, or else leaves it as it was.
 pub fn write_whole(output: &Path, write: impl FnOnce(&mut File) -> io::Result<()>) -> Result<()> {
     let attempt = || {
-        let (staging, mut file) = Staging::file_beside(output)?;
+        let Draft { staging, mut file } = Draft::beside(output)?;
         write(&mut file)?;
         drop(file);
         staging.commit(|staged| replace(staged, output))

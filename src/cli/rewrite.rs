@@ -8,10 +8,11 @@ use indicatif::{ProgressBar, ProgressStyle};
 use super::rewrite_args::Args;
 use super::{Outcome, console, depfile, summary, verify};
 use crate::contents::Contents;
-use crate::files::{self, shown};
+use crate::files::{self, Draft, shown};
 use crate::onnx::{Encoded, Files};
 use crate::runtime::Subject;
-use crate::{DumpOptions, Model, Options, Report, passes, text};
+use crate::tensor::Rope;
+use crate::{DumpOptions, Model, Options, Report, idle, passes, text};
 
 /// Smaller outputs are written before a progress bar could be read.
 const LONG_WORK: u64 = 64 << 20;
@@ -122,14 +123,19 @@ fn rewrite(args: &Args, options: &Options, job: &Job, rules: &mut String) -> Res
             .with_context(name)?;
         console::print(&partial.dump(&DumpOptions::default()))?;
     }
-    let report = crate::optimize(&mut model, options).with_context(name)?;
+    let file = job.output.as_deref().filter(|output| !console::is_standard(output));
+    // A folder is made only for a run that has come as far as writing.
+    let draft =
+        file.filter(|file| !args.check && files::folder_of(file).is_dir()).and_then(|file| Draft::beside(file).ok());
+    let expected = model.0.bytes_read as usize;
+    let priming = draft.iter().flat_map(|draft| Rope::prime(&draft.file, expected));
+    let report = idle::during(priming, || crate::optimize(&mut model, options)).with_context(name)?;
     // A gate that counted nothing must not pass.
     ensure!(
         !(model.target().is_some() && report.rewrites.is_empty() && (args.explain || args.max_reorders.is_some())),
         "{}: it is blocked already; --explain and --max-reorders need the original model",
         name()
     );
-    let file = job.output.as_deref().filter(|output| !console::is_standard(output));
     let external = if job.output.is_some() { args.external_data } else { crate::ExternalData::Auto };
     let laid_out = Files::new(&model.0, file.or(job.output.is_none().then_some(Path::new("model.onnx"))), external)
         .with_context(name)?;
@@ -151,7 +157,7 @@ fn rewrite(args: &Args, options: &Options, job: &Job, rules: &mut String) -> Res
             outcome = console::failure(&format!("{} is not what this run would write", shown(file)));
         }
     } else {
-        outcome = deliver(args, job, &laid_out, original.as_ref(), &model)?;
+        outcome = deliver(args, job, &laid_out, draft, original.as_ref(), &model)?;
     }
     if outcome == Outcome::Success && !args.quiet {
         console::tell(&summary::text(job.input, job.output.as_deref(), args, &report, sizes));
@@ -209,7 +215,14 @@ fn protect_inputs(
 }
 
 /// Verifies the result if asked, and only then lets it appear.
-fn deliver(args: &Args, job: &Job, laid_out: &Files, original: Option<&Model>, model: &Model) -> Result<Outcome> {
+fn deliver(
+    args: &Args,
+    job: &Job,
+    laid_out: &Files,
+    draft: Option<Draft>,
+    original: Option<&Model>,
+    model: &Model,
+) -> Result<Outcome> {
     let approve = |staged: Option<&Path>| match original.filter(|_| args.verify) {
         Some(original) => {
             // The reference gets the interface that was asked for, and nothing else.
@@ -232,7 +245,7 @@ fn deliver(args: &Args, job: &Job, laid_out: &Files, original: Option<&Model>, m
         }
         Some(output) => {
             let bar = progress_bar(laid_out.len(), args.quiet);
-            let saved = laid_out.save(output, &|done| bar.set_position(done), |staged| {
+            let saved = laid_out.save(output, draft, &|done| bar.set_position(done), |staged| {
                 bar.finish_and_clear();
                 approve(Some(staged))
             });

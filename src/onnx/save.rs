@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::write::lay_out;
 use crate::contents::Contents;
-use crate::files::{self, Staging};
+use crate::files::{self, Draft, Staging};
 use crate::ir::Model;
 use crate::tensor::Rope;
 
@@ -89,27 +89,28 @@ impl<'a> Files<'a> {
     }
 
     /// Writes the files under temporary names, lets `approve` inspect the model there, and moves them to `path`.
-    /// `progress` is told how many bytes are done.
+    /// The weights go in `draft`, if there is one already. `progress` is told how many bytes are done.
     pub fn save(
         &self,
         path: &Path,
+        draft: Option<Draft>,
         progress: &(dyn Fn(u64) + Sync),
         approve: impl FnOnce(&Path) -> Result<()>,
     ) -> Result<()> {
         let done = AtomicUsize::new(0);
         let count = |len: usize| progress((done.fetch_add(len, Ordering::Relaxed) + len) as u64);
         let failed = || format!("cannot write {}", files::shown(path));
-        let Some((name, data)) = &self.data else {
-            let (staging, file) = Staging::file_beside(path).with_context(failed)?;
-            self.main.write(&file, &count).with_context(failed)?;
-            drop(file);
-            approve(staging.path())?;
-            return staging.commit(|staged| files::replace(staged, path)).with_context(failed);
+        let Draft { staging: weights, file } = draft.map_or_else(|| Draft::beside(path), Ok).with_context(failed)?;
+        self.data.as_ref().map_or(&self.main, |data| &data.1).write(&file, &count).with_context(failed)?;
+        drop(file);
+        let Some((name, _)) = &self.data else {
+            approve(weights.path())?;
+            return weights.commit(|staged| files::replace(staged, path)).with_context(failed);
         };
         let staging = Staging::folder_beside(path).with_context(failed)?;
         let staged = staging.path().join(STAGED_MODEL);
         write(&self.main, &staged, &count).with_context(failed)?;
-        write(data, &staging.path().join(name), &count).with_context(failed)?;
+        weights.commit(|data| fs::rename(data, staging.path().join(name))).with_context(failed)?;
         approve(&staged)?;
         staging.commit(|folder| self.move_into_place(folder, name, path)).with_context(failed)
     }

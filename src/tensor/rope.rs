@@ -70,11 +70,23 @@ impl Rope {
         bytes.into_inner().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Fills a new `file`, and tells `progress` the length of each piece written.
+    /// Steps that write up to `len` zeros to `file`. Most of a first write goes into setting up the page cache, so a
+    /// rope is written over them in under half the time.
+    pub fn prime(file: &File, len: usize) -> impl Iterator<Item = ()> + Send {
+        (0..len).step_by(CHUNK).map_while(move |offset| {
+            (offset > 0 || reserve(file, len)).then_some(())?;
+            scratch::with(CHUNK, |zeros| {
+                zeros.fill(0);
+                write_at(file, &zeros[..CHUNK.min(len - offset)], offset as u64).ok()
+            })
+        })
+    }
+
+    /// Makes `file` hold just this rope, and tells `progress` the length of each piece written.
     pub fn write(&self, file: &File, progress: &(impl Fn(usize) + Sync)) -> io::Result<()> {
-        // Only a hint: it saves the file system its bookkeeping for each page.
-        #[cfg(target_os = "linux")]
-        let _ = rustix::fs::fallocate(file, rustix::fs::FallocateFlags::empty(), 0, self.len() as u64);
+        file.set_len(self.len() as u64)?;
+        reserve(file, self.len());
+
         // File systems serialize writes to one file. Other threads compute meanwhile.
         self.stream(&|offset, piece| write_at(file, piece, offset as u64).map(|()| progress(piece.len())))
     }
@@ -109,6 +121,14 @@ impl Rope {
         spans.push(span);
         spans
     }
+}
+
+/// Only a hint, which may be refused: it saves the file system its bookkeeping for each page.
+fn reserve(_file: &File, _len: usize) -> bool {
+    #[cfg(target_os = "linux")]
+    return rustix::fs::fallocate(_file, rustix::fs::FallocateFlags::empty(), 0, _len as u64).is_ok();
+    #[cfg(not(target_os = "linux"))]
+    false
 }
 
 #[cfg(unix)]
@@ -195,5 +215,17 @@ mod tests {
             joined.extend(chunk);
         }
         assert!(joined == expected);
+    }
+
+    #[test]
+    fn nothing_is_left_of_priming() {
+        let mut rope = Rope::from(vec![7; 100]);
+        rope.push_tensor(&Tensor::from_f32(vec![CHUNK / 2], &vec![1.5; CHUNK / 2]));
+        for (expected, steps) in [(0, 9), (CHUNK, 9), (5 * CHUNK + 1, 1), (5 * CHUNK + 1, 9)] {
+            let file = tempfile::NamedTempFile::new().unwrap();
+            Rope::prime(file.as_file(), expected).take(steps).for_each(drop);
+            rope.write(file.as_file(), &|_| ()).unwrap();
+            assert!(std::fs::read(file.path()).unwrap() == rope.to_vec(), "{steps} steps of {expected} bytes");
+        }
     }
 }
