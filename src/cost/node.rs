@@ -63,6 +63,7 @@ impl Machine {
             | Op::ReduceMean
             | Op::ReduceSum
             | Op::ReduceMax => self.pass(guessed(input)),
+            Op::InstanceNormalization => self.copy(len, len) * 3.8,
             Op::Resize | Op::Upsample => self.copy(len, 8.0),
             Op::ReorderOutput if node.flag("channels_last") => self.interleave(len),
             Op::ReorderOutput => self.pass(guessed(input)),

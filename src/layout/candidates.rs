@@ -3,17 +3,18 @@
 use std::borrow::Cow;
 
 use super::phases::Phase;
-use crate::ir::{Dim, Facts, NodeView, Op, Source, Value, ValueId};
-use crate::ops::{self, Affine, Bilinear, BlockMove, Conv, Pad, Pool, Reduce, Resize, Slice};
+use crate::ir::{Dim, Facts, NodeId, NodeView, Op, Source, Value, ValueId};
+use crate::ops::{self, Affine, Bilinear, BlockMove, Conv, Norm, Pad, Pool, Reduce, Resize, Slice};
 use crate::rewrite::is_quantized;
 use crate::tensor::DType;
 
-/// Wider tensors stay plain. Each blocked one has a table with an entry for every channel.
-pub const MOST_CHANNELS: usize = 1 << 16;
-/// Each part of a Split, and each group of a convolution, may take such a table. This bounds their entries together.
+/// Each part of a Split, and each group of a convolution, may take a table of channels. This bounds all their entries.
 const MOST_ENTRIES: usize = 1 << 24;
 /// The most phases that a ConvTranspose or a move between depth and space is split into.
 pub const MOST_PHASES: usize = 256;
+/// The runtime's own normalization drifts with the length of a group: by up to 4e-5 here, and 6e-4 at a million. The
+/// blocked form does not, and so would give other results.
+const LONGEST_GROUP: usize = 1 << 17;
 
 pub enum Form {
     Conv(Conv),
@@ -25,6 +26,7 @@ pub enum Form {
     Upsample(Resize),
     Bilinear(Bilinear),
     Affine(Affine),
+    Norm(Norm),
     /// With a slope for each channel.
     PRelu(Vec<f64>),
     Elementwise,
@@ -74,7 +76,7 @@ pub fn channels(value: &Value) -> Result<usize, Skip> {
     require(!shape.contains(&Dim::Known(0)), "its data is empty")?;
     let unknown = || Skip::with_remedy("its channel count is not known", "fix the input's sizes with --input-shape");
     let count = shape[1].size().ok_or_else(unknown)?;
-    require(count <= MOST_CHANNELS, "it has more than 65,536 channels").map(|()| count)
+    require(count <= ops::MOST_CHANNELS, "it has more than 65,536 channels").map(|()| count)
 }
 
 /// What an operand of an element-wise operator is to its result.
@@ -105,7 +107,7 @@ impl Operand {
 
 impl Form {
     pub fn of(node: NodeView) -> Result<Self, Skip> {
-        require(!is_quantized(node), "it is in a quantized region, which the runtime fuses itself")?;
+        require(!is_quantized(node), QUANTIZED)?;
         let form = Self::parse(node)?;
         let model = node.model();
         for value in form.reads(node).into_iter().chain(form.writes(node)) {
@@ -209,6 +211,7 @@ impl Form {
                 }
                 _ => return Err(Skip::new("it does not just move the channels to the end or back")),
             },
+            Op::InstanceNormalization => Self::Norm(norm(node)?),
             Op::Shape => {
                 needed(node.result().and_then(|result| result.facts.contents.as_ref()), VARIABLE)?;
                 Self::Shape
@@ -226,7 +229,7 @@ impl Form {
     pub fn reads(&self, node: NodeView) -> Vec<ValueId> {
         match self {
             Self::FromChannelsLast => Vec::new(),
-            Self::Affine(affine) => vec![affine.input],
+            Self::Affine(affine) | Self::Norm(Norm { affine, .. }) => vec![affine.input],
             Self::Elementwise => (0..ops::operand_count(node))
                 .filter(|&index| Operand::of(node, index) == Some(Operand::Blocked))
                 .filter_map(|index| node.input(index))
@@ -240,8 +243,14 @@ impl Form {
     pub fn writes(&self, node: NodeView) -> Vec<ValueId> {
         match self {
             Self::ToChannelsLast | Self::Shape | Self::GlobalPool { keeps_dims: false, .. } => Vec::new(),
+            Self::Norm(norm) => vec![norm.result],
             _ => node.present_outputs().collect(),
         }
+    }
+
+    /// The neighbours that it stands in for too.
+    pub fn other_nodes(&self) -> &[NodeId] {
+        if let Self::Norm(norm) = self { &norm.others } else { &[] }
     }
 }
 
@@ -252,6 +261,7 @@ fn infers_its_channels(node: NodeView) -> bool {
     outputs.all(|(output, inferred)| output.is_none_or(|output| count(&node.model()[output].facts) == count(&inferred)))
 }
 
+const QUANTIZED: &str = "it is in a quantized region, which the runtime fuses itself";
 const NON_FINITE: &str = "its input may hold NaN or infinity, which the blocked form would treat differently";
 
 fn has_finite_input(node: NodeView) -> bool {
@@ -301,6 +311,21 @@ fn pool(node: NodeView) -> Result<Pool, Skip> {
     require(!is_disputed, "the blocked pool rounds up differently with these attributes")?;
     require(!pool.counts_padding || pool.window.is_explicit(), "releases of the runtime disagree on its padding")?;
     require(!pool.is_max || has_finite_input(node), NON_FINITE).map(|()| pool)
+}
+
+fn norm(node: NodeView) -> Result<Norm, Skip> {
+    let norm = needed(Norm::parse(node), "its gains are not constant, or its epsilon is not positive")?;
+    let map = &node.model()[norm.affine.input];
+    require(!norm.others.iter().any(|&other| is_quantized(node.model().view(other))), QUANTIZED)?;
+    // This holds for both block sizes.
+    require(channels(map)?.is_multiple_of(16) || 8 % norm.members == 0, "its groups do not fill its padded channels")?;
+    let unknown = || Skip::with_remedy("its sizes are not known", "fix the input's sizes with --input-shape");
+    let sizes = map.facts.sizes().ok_or_else(unknown)?;
+    let len = sizes[2..].iter().fold(norm.members, |len, &size| len.saturating_mul(size));
+    require(len <= LONGEST_GROUP, "the runtime's own rounding shows in groups of this size")?;
+    // The runtime keeps eight sums for a group, and the blocked pool one for each row of each channel.
+    let sums = len / sizes[sizes.len() - 1];
+    require(sums >= 8, "the blocked pool would sum its rows less exactly").map(|()| norm)
 }
 
 fn elementwise(node: NodeView) -> Result<Form, Skip> {

@@ -120,6 +120,12 @@ impl Form {
                 return [machine.interpolation(len), machine.blocked_interpolation(padded, pixels) + views * 4.0];
             }
             Self::Affine(_) => return [machine.copy(len, pixels), machine.pass(padded)],
+            Self::Norm(norm) => {
+                let others = norm.others.iter().map(|&other| machine.node(node.model().view(other)));
+                // Its six pools and convolutions wake the other cores, however small the map.
+                let forks = Unit::Fork.times(if machine.cores > 1 { 6.0 } else { 0.0 });
+                return [plain + others.sum(), machine.pass(padded) * 4.5 + machine.pass(0.0) * 16.0 + forks];
+            }
             Self::PRelu(_) => return [machine.copy(len, pixels) * 1.5, machine.pass(padded) * 2.0],
             Self::Elementwise if is_uniform(node) && will_fuse(node) => plain * 0.3,
             // Padding does not slow the start of a node.

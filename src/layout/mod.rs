@@ -11,12 +11,12 @@ mod phases;
 mod views;
 
 use anyhow::Result;
+use rustc_hash::FxHashSet;
 
-pub use candidates::MOST_CHANNELS;
 pub use channels::lanes_of;
 pub use phases::{Phase, polyphase};
 
-use crate::ir::{BLOCKED_DOMAIN, GraphId, Model, NodeView, Op};
+use crate::ir::{BLOCKED_DOMAIN, GraphId, Model, NodeId, NodeView, Op};
 use crate::report::Reason;
 use crate::rewrite::{Context, Patch};
 use crate::solver::{Choice, Problem};
@@ -60,6 +60,9 @@ fn plan(model: &Model, context: &Context, graph: GraphId) -> Option<Outcome> {
     let nodes: Vec<NodeView> = model.order(graph).into_iter().map(|node| model.view(node)).collect();
     let mut forms: Vec<(NodeView, Form)> =
         nodes.iter().filter_map(|&node| Some((node, Form::of(node).ok()?))).collect();
+
+    let taken_over: FxHashSet<NodeId> = forms.iter().flat_map(|(_, form)| form.other_nodes()).copied().collect();
+    forms.retain(|(node, _)| !taken_over.contains(&node.id));
 
     let mut problem = Problem::default();
     let mut follows_conv = vec![false; model.value_limit()];

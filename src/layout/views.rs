@@ -83,6 +83,27 @@ impl Builder<'_> {
         self.blocked_conv(input, weight, Window::new(extents), channels)
     }
 
+    /// The product or sum of `map` and `values`, which has one for each image and lane, as a depthwise filter or bias
+    /// given at run time. A product may add `shifts`. `None` for a batch of unknown size, as the groups are an attribute.
+    pub fn by_depthwise(&mut self, map: ValueId, op: &Op, values: ValueId, shifts: &[f64]) -> Option<ValueId> {
+        let (batch, channels, height, width) = self.blocked_shape(map)?;
+        let images = self.shape(values)?[0].size().filter(|&images| images * channels <= 1 << 20)?;
+        let (groups, shape) = (images * channels, [batch, channels.into(), height.clone(), width.clone()]);
+        let input = if images == 1 { map } else { self.reshape(map, &[Dim::ONE, groups.into(), height, width], &[])? };
+        let conv = if *op == Op::Mul {
+            let filter = self.reshape_by(values, &[groups as i64, 1, 1, 1]);
+            Conv {
+                bias: self.bias(shifts.repeat(images)),
+                ..self.blocked_conv(input, filter, Window::point(), groups)?
+            }
+        } else {
+            let bias = Some(self.reshape_by(values, &[groups as i64]));
+            Conv { bias, ..self.stencil(input, [Extent::POINT; 2], &[1.0])? }
+        };
+        let applied = self.conv(&conv);
+        self.reshape(applied, &shape, &[])
+    }
+
     /// A plain map of one channel, repeated in every lane of one block. The plain-input kernel does that fastest.
     pub fn fill_lanes(&mut self, map: ValueId) -> Option<ValueId> {
         let ones = self.floats("ones", vec![self.block(), 1, 1, 1], vec![1.0; self.block()]);

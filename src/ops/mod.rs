@@ -14,6 +14,7 @@ mod evaluate;
 mod infer;
 mod matmul;
 mod movement;
+mod norm;
 mod pool;
 mod range;
 mod recurrent;
@@ -31,11 +32,15 @@ pub use evaluate::evaluate;
 pub use infer::{infer, infer_model, learn, merge, refresh};
 pub use matmul::Gemm;
 pub use movement::{BlockMove, Pad, Slice, concat_axis, gather_axis, permutation, split};
+pub use norm::Norm;
 pub use pool::{Pool, misjudged_pool};
 pub use reduce::{Reduce, softmax_axis};
 pub use reshape::{is_reshape, shape_axes, squeezed_axes};
 pub use resize::{Bilinear, Resize};
 pub use window::{Extent, Padding, Window};
+
+/// Wider maps are left alone, as many rewrites make a table with an entry for every channel.
+pub const MOST_CHANNELS: usize = 1 << 16;
 
 /// The operator sets whose meaning this module knows.
 pub const OPSETS: std::ops::RangeInclusive<i64> = 7..=29;

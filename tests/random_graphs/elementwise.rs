@@ -184,7 +184,8 @@ pub fn batch_normalization(g: &mut Graph, x: &Value) -> Value {
 /// Normalizations, whose large epsilon keeps a flat input from amplifying rounding.
 pub fn normalization(g: &mut Graph, x: &Value) -> Option<Value> {
     let operands = [(0.5, 1.5), (-0.5, 0.5)].map(|(low, high)| g.uniform(&[x.channels()], low, high)).join(", ");
-    Some(match g.random.range(0, 3) {
+    Some(match g.random.range(0, 4) {
+        4 => g.channels_first(x, group_normalization),
         0 => g.channels_first(x, |g, x| g.node(x, format!("InstanceNormalization<epsilon=0.5>({x}, {operands})"))),
         1 if g.opset >= 17 => {
             let x = g.in_layout(x, true);
@@ -195,6 +196,16 @@ pub fn normalization(g: &mut Graph, x: &Value) -> Option<Value> {
             g.node(x, format!("{}<axis={axis}>({x})", g.random.pick(&["Softmax", "Softmax", "Softmax", "LogSoftmax"])))
         }
     })
+}
+
+/// As PyTorch exports it.
+fn group_normalization(g: &mut Graph, x: &Value) -> Value {
+    let groups = g.random.divisor(x.channels());
+    let operands = [(0.5, 1.5), (-0.5, 0.5)].map(|(low, high)| g.uniform(&[groups], low, high)).join(", ");
+    let grouped = g.helper(format!("Reshape({x}, int64[3]{{0,{groups},-1}})"));
+    let normalized = g.helper(format!("InstanceNormalization<epsilon=0.5>({grouped}, {operands})"));
+    let shape = g.helper(format!("Shape({x})"));
+    g.node(x, format!("Reshape({normalized}, {shape})"))
 }
 
 /// An operator that is finite on the real channels, and would not be on padding that holds zeros.

@@ -7,7 +7,7 @@ use crate::ir::{Attribute, Dim, NodeView, Op, ValueId};
 use crate::layout::candidates::Operand;
 use crate::layout::channels::{Blocked, Part};
 use crate::layout::costs::is_uniform;
-use crate::ops::{self, Affine, Conv, Window};
+use crate::ops::{self, Affine, Conv};
 use crate::tensor::Lanes;
 
 /// How many operators after a convolution may be lowered again to change their channel map.
@@ -91,7 +91,7 @@ impl<'m> Lowering<'m> {
         Some(self.builder.copy(&values))
     }
 
-    /// A factor or term with one value for each image and channel is a depthwise filter or bias, given at run time.
+    /// A factor or term with one value for each image and channel.
     fn gate(&mut self, node: NodeView, operands: &[(Operand, ValueId)]) -> Option<ValueId> {
         let (&[(Operand::Blocked, first), (Operand::Blocked, second)], Op::Mul | Op::Add) = (operands, &node.op) else {
             return None;
@@ -100,30 +100,13 @@ impl<'m> Lowering<'m> {
             let is_gate = node.shape(data) == node.result_shape() && node.shape(gate)?[2..].iter().all(Dim::is_one);
             is_gate.then_some(if data == 0 { (first, second) } else { (second, first) })
         })?;
-        let (batch, channels, height, width) = self.builder.blocked_shape(data)?;
-        // The number of groups is an attribute, so a batch of unknown size is spread over the map instead.
-        let Some(images) = self.builder.blocked_shape(gate)?.0.size().filter(|&images| images * channels <= 1 << 20)
-        else {
+        self.builder.by_depthwise(data, &node.op, gate, &[]).or_else(|| {
+            let (.., height, width) = self.builder.blocked_shape(data)?;
             let scales = [1, 1, height.size()?, width.size().filter(|&width| width < SHORT_ROW)?];
             let spread =
                 self.builder.op_with(Op::BlockedUpsample, &[gate], vec![Attribute::new("scales", &scales[..])]);
-            return Some(self.builder.copy(&[data, spread]));
-        };
-        let (groups, shape) = (images * channels, [batch, channels.into(), height.clone(), width.clone()]);
-        let input = if images == 1 {
-            data
-        } else {
-            self.builder.reshape(data, &[Dim::ONE, groups.into(), height, width], &[])?
-        };
-        let conv = if node.op == Op::Mul {
-            let filter = self.builder.reshape_by(gate, &[groups as i64, 1, 1, 1]);
-            self.builder.blocked_conv(input, filter, Window::point(), groups)?
-        } else {
-            let bias = Some(self.builder.reshape_by(gate, &[groups as i64]));
-            Conv { bias, ..self.builder.stencil(input, [ops::Extent::POINT; 2], &[1.0])? }
-        };
-        let gated = self.builder.conv(&conv);
-        self.builder.reshape(gated, &shape, &[])
+            Some(self.builder.copy(&[data, spread]))
+        })
     }
 
     /// The operator on views. The runtime is slow on runs as short as a block, so an operand that would repeat along

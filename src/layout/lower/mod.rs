@@ -3,6 +3,7 @@
 mod conv;
 mod elementwise;
 mod movement;
+mod norm;
 mod parts;
 mod reorders;
 
@@ -62,9 +63,9 @@ impl<'m> Lowering<'m> {
     /// Nodes must come in order. One whose form cannot be built after all stays plain.
     pub fn lower(&mut self, node: NodeView<'m>, form: Form) {
         self.builder.move_to(node);
-        let writes = form.writes(node);
+        let (writes, others) = (form.writes(node), form.other_nodes().to_vec());
         let Some(results) = self.build(node, form) else { return };
-        self.lowered.insert(node.id);
+        self.lowered.extend(others.into_iter().chain([node.id]));
         for (value, result) in writes.into_iter().zip(results) {
             let logical = &node.model()[value];
             for part in &result.parts {
@@ -89,6 +90,7 @@ impl<'m> Lowering<'m> {
             Form::Conv(conv) => self.convolution(node, &conv)?,
             Form::Affine(affine) => self.affine(&affine)?,
             Form::PRelu(slopes) => self.prelu(node, &slopes)?,
+            Form::Norm(norm) => self.norm(&norm)?,
             Form::Elementwise => self.elementwise(node)?,
             Form::Pool(pool) => self.pool(node, &pool)?,
             Form::Upsample(resize) => self.upsample(node, &resize)?,

@@ -10,7 +10,6 @@ use crate::tensor::DType;
 const SMALLEST: f64 = 8192.0;
 /// A mean of fewer channels would mostly multiply padding.
 const FEWEST_CHANNELS: usize = 12;
-const MOST_CHANNELS: usize = 1 << 16;
 
 pub fn rule(context: &Context, node: NodeView) -> Option<Patch> {
     let reduce = Reduce::parse(node).filter(|_| node.dtype(0) == Some(DType::F32))?;
@@ -56,7 +55,7 @@ fn by_mean(builder: &mut Builder, node: NodeView, axes: &[usize]) -> Option<Valu
 /// The mean of the `count` elements along `axes` of a map, which keeps its rank.
 fn mean(builder: &mut Builder, map: ValueId, axes: &[usize], count: usize) -> Option<ValueId> {
     match *axes {
-        [1] if (FEWEST_CHANNELS..=MOST_CHANNELS).contains(&count) => {
+        [1] if (FEWEST_CHANNELS..=ops::MOST_CHANNELS).contains(&count) => {
             let mut dims = vec![1; builder.shape(map)?.len()];
             dims[1] = count;
             let weight = builder.floats("weight", dims, vec![1.0 / count as f64; count]);

@@ -2,8 +2,7 @@
 //! adds into its Sum in place, on whole blocks, and applies a Relu at no cost.
 
 use crate::ir::{NodeView, Op};
-use crate::layout::MOST_CHANNELS;
-use crate::ops::{Activation, Conv, Extent};
+use crate::ops::{Activation, Conv, Extent, MOST_CHANNELS};
 use crate::rewrite::{Builder, Context, Patch};
 use crate::tensor::DType;
 
