@@ -1,9 +1,10 @@
 //! The `nchwc-opt` binary.
 
-/// A run is short, and the system's allocator spends a third of it on page faults.
+use nchwc_opt::cli::{self, Heap};
+
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: Heap = Heap;
 
 fn main() {
-    nchwc_opt::cli::main()
+    cli::main()
 }

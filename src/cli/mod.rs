@@ -5,6 +5,7 @@ mod console;
 mod depfile;
 mod diff;
 mod dump;
+mod heap;
 mod manual;
 mod pack;
 mod rewrite;
@@ -21,6 +22,7 @@ use clap::parser::ValueSource;
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::files;
+pub use heap::Heap;
 
 const EXIT_CODES: &str = "0 success, 1 a check failed or the models differ, 2 an error.";
 

@@ -33,7 +33,7 @@ compile_error!("tensors are viewed in place, which needs a little-endian host");
 /// Tensors up to this many elements are small enough to inspect element by element at no real cost.
 pub const SMALL: usize = 4096;
 /// Recipes are evaluated in pieces of about this many elements, which stay in the cache until they are written.
-const PIECE: usize = 1 << 16;
+const PIECE: usize = 1 << 15;
 
 /// An immutable tensor. Clones and reshapes share the data.
 #[derive(Clone)]
