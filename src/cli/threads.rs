@@ -9,7 +9,8 @@ use anyhow::Result;
 pub fn start(count: Option<NonZeroUsize>) -> Result<()> {
     let pool = rayon::ThreadPoolBuilder::new().num_threads(count.map_or(0, NonZeroUsize::get)).use_current_thread();
     let spawn = |worker: rayon::ThreadBuilder| thread::Builder::new().spawn(|| worker.run()).map(move_to_another_core);
-    Ok(pool.spawn_handler(spawn).build_global()?)
+    // The global pool would wait for each worker to start. This one is as global, as this thread belongs to it.
+    Ok(pool.spawn_handler(spawn).build().map(std::mem::forget)?)
 }
 
 /// In a virtual machine, Linux often leaves a new thread behind its parent, with other cores idle, for longer than a

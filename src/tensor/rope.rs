@@ -84,11 +84,13 @@ impl Rope {
 
     /// Makes `file` hold just this rope, and tells `progress` the length of each piece written.
     pub fn write(&self, file: &File, progress: &(impl Fn(usize) + Sync)) -> io::Result<()> {
-        file.set_len(self.len() as u64)?;
-        reserve(file, self.len());
-
-        // File systems serialize writes to one file. Other threads compute meanwhile.
-        self.stream(&|offset, piece| write_at(file, piece, offset as u64).map(|()| progress(piece.len())))
+        // Another thread takes as long to wake up as this one does to size the file.
+        let (sized, written) = rayon::join(
+            || file.set_len(self.len() as u64).map(|()| reserve(file, self.len())),
+            // File systems serialize writes to one file. Other threads compute meanwhile.
+            || self.stream(&|offset, piece| write_at(file, piece, offset as u64).map(|()| progress(piece.len()))),
+        );
+        sized.and(written)
     }
 
     /// Hands `sink` every piece of the file with its offset, in any order and from several threads.
