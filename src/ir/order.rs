@@ -27,28 +27,30 @@ impl Model {
     }
 
     fn sorted(&self, graph: GraphId) -> Result<Vec<NodeId>> {
-        let mut roots: Vec<NodeId> = self.nodes_of(graph).collect();
-        roots.sort_by_cached_key(|&node| (self[node].origin.position, node));
+        let place = |node: NodeId| (self[node].origin.position, node);
+        let mut roots: Vec<_> = self.nodes_of(graph).map(place).collect();
+        roots.sort();
         let mut order = Vec::with_capacity(roots.len());
-        let mut finished: FxHashMap<NodeId, bool> =
-            FxHashMap::with_capacity_and_hasher(roots.len(), Default::default());
+        // Whether each node that is needed before its turn is finished. Most nodes never are needed so.
+        let mut early: FxHashMap<NodeId, bool> = FxHashMap::default();
         let mut stack = Vec::new();
         for root in roots {
-            stack.push((root, false));
+            stack.push((root.1, false));
             while let Some((node, returning)) = stack.pop() {
-                match (finished.get(&node), returning) {
+                match (early.get(&node), returning) {
                     (_, true) => {
-                        finished.insert(node, true);
+                        early.get_mut(&node).into_iter().for_each(|is_finished| *is_finished = true);
                         order.push(node);
                     }
                     (Some(true), _) => {}
                     (Some(false), _) => bail!("the graph has a cycle through {:?}", self[node].origin.name),
                     (None, _) => {
-                        finished.insert(node, false);
                         stack.push((node, true));
                         let read = self[node].inputs.iter().flatten().copied().chain(self.captures(node));
                         let producers = read.rev().filter_map(|value| self[value].producer());
-                        stack.extend(producers.filter(|&other| self[other].graph == graph).map(|other| (other, false)));
+                        let pending = producers.filter(|&other| self[other].graph == graph && place(other) >= root);
+                        stack.extend(pending.map(|other| (other, false)));
+                        early.extend((stack.len() > 1).then_some((node, false)));
                     }
                 }
             }

@@ -68,11 +68,11 @@ impl Affine {
     }
 
     pub fn scale(&self, channel: usize) -> f64 {
-        self.scale[channel % self.scale.len()]
+        *self.scale.get(channel).unwrap_or(&self.scale[0])
     }
 
     pub fn shift(&self, channel: usize) -> f64 {
-        self.shift[channel % self.shift.len()]
+        *self.shift.get(channel).unwrap_or(&self.shift[0])
     }
 
     pub fn scales(&self) -> &[f64] {

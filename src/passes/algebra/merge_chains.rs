@@ -10,6 +10,8 @@ use crate::tensor::Tensor;
 
 /// The most multiply-adds to spend on one merged filter.
 const LARGEST_PRODUCT: f64 = 1e9;
+/// As many as stay in registers.
+const SUMS: usize = 32;
 
 pub fn rule(context: &Context, node: NodeView) -> Option<Patch> {
     after_conv(context, node).or_else(|| after_space_to_depth(node))
@@ -74,9 +76,16 @@ fn after_conv(context: &Context, node: NodeView) -> Option<Patch> {
     builder.replacing(node, result)
 }
 
+/// The sum of `rows` times `factors`, at the [`SUMS`] places from `start` on.
 #[multiversion::multiversion(targets("x86_64+avx512f", "x86_64+avx2"))]
-fn add_scaled(sums: &mut [f64], weights: &[f32], factor: f64) {
-    sums.iter_mut().zip(weights).for_each(|(sum, &weight)| *sum += factor * f64::from(weight));
+fn weighted_sum(rows: &[Vec<f32>], start: usize, factors: &[f32], step: usize) -> [f64; SUMS] {
+    let mut sums = [0.0; SUMS];
+    for (row, &factor) in rows.iter().zip(factors.iter().step_by(step)) {
+        for (sum, &weight) in sums.iter_mut().zip(&row[start..][..SUMS]) {
+            *sum += f64::from(factor) * f64::from(weight);
+        }
+    }
+    sums
 }
 
 /// `outer` after `inner`, where at least one has a single tap.
@@ -84,15 +93,18 @@ fn product(inner: &Tensor, outer: &Tensor, dims: Vec<usize>) -> Tensor {
     let (sources, inner, outer, whole) =
         (vec![inner.clone(), outer.clone()], inner.clone(), outer.clone(), OnceLock::new());
     Tensor::from_rows(dims, sources, move |output, row| {
-        let rows: &Vec<Vec<f32>> = whole.get_or_init(|| (0..inner.dims()[0]).map(|middle| inner.row(middle)).collect());
-        let (factors, inner_len) = (outer.row(output), rows[0].len());
+        let padded = |mut row: Vec<f32>| {
+            row.resize(row.len().next_multiple_of(SUMS), 0.0);
+            row
+        };
+        let rows: &Vec<_> = whole.get_or_init(|| (0..inner.dims()[0]).map(|at| padded(inner.row(at))).collect());
+        let factors = outer.row(output);
         let taps = factors.len() / rows.len();
-        for tap in 0..taps {
-            let mut sums = vec![0.0; inner_len];
-            for (weights, &factor) in rows.iter().zip(factors[tap..].iter().step_by(taps)) {
-                add_scaled(&mut sums, weights, factor.into());
+        for (start, row) in (0..).step_by(SUMS).zip(row.chunks_mut(SUMS * taps)) {
+            for tap in 0..taps {
+                let sums = weighted_sum(rows, start, &factors[tap..], taps);
+                row[tap..].iter_mut().step_by(taps).zip(sums).for_each(|(weight, sum)| *weight = sum as f32);
             }
-            row[tap..].iter_mut().step_by(taps).zip(sums).for_each(|(weight, sum)| *weight = sum as f32);
         }
     })
 }

@@ -33,8 +33,9 @@ fn is_rising(affine: &Affine) -> bool {
 }
 
 fn upward(node: NodeView) -> Option<Patch> {
+    let may_take = |source: NodeView| source.op != Op::Concat || source.private_source(0).is_some();
     // Elsewhere the runtime's own fusions look for these operators as they are.
-    let (source, affine) = Affine::after(node, |_| true).filter(|(_, affine)| is_feature_map(node, affine))?;
+    let (source, affine) = Affine::after(node, may_take).filter(|(_, affine)| is_feature_map(node, affine))?;
     let mut builder = Builder::at(node);
     let result = match Affine::parse(source) {
         None if ops::concat_axis(source) == Some(1) => into_parts(&mut builder, source, &affine)?,
