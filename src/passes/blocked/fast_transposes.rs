@@ -28,8 +28,11 @@ pub fn rule(context: &Context, node: NodeView) -> Option<Patch> {
     let [before, after] = [&shape[fixed..last[0]], &shape[last.last()? + 1..]].map(Dim::product);
     let mut sorted = others.to_vec();
     sorted.sort();
+    // The groups that keep their places before the last are copied along with it.
+    let kept = sorted.iter().rev().zip(others.iter().rev()).take_while(|(a, b)| a == b).map(|pair| len(pair.0));
+    let run = kept.fold(len(last), |run, size| &run * &size);
     let pays = context.machine.transposes_quickly((&len(last) * &after).guess()) || !context.options.cost_model;
-    (pays && !after.is_one() && (sorted == others || len(last).guess() >= SHORTEST_RUN)).then_some(())?;
+    (pays && !after.is_one() && (sorted == others || run.guess() >= SHORTEST_RUN)).then_some(())?;
 
     let mut builder = Builder::at(node);
     let with_batch = |sizes: Vec<Dim>| [shape[..fixed].to_vec(), sizes].concat();
