@@ -1,5 +1,5 @@
 //! The runtime can do one thing that a model for its older releases may not ask for: fuse HardSwish. So a blocked
-//! model that has some is compared with what the runtime makes of the original, and given up if it would be slower.
+//! model that has some is compared with what the runtime makes of the original, and given up unless it is clearly faster.
 
 use crate::ir::{GraphId, Model, NodeView, Op};
 use crate::ops::Activation;
@@ -36,11 +36,11 @@ impl Fallback {
 
     /// Takes the place of `blocked` if that is too slow.
     pub fn weigh(self, blocked: &mut Model, context: &Context) {
-        if context.machine.time(context.machine.graph(blocked)) <= self.time_to_beat {
+        if context.saves(self.time_to_beat, context.machine.time(context.machine.graph(blocked))) {
             return;
         }
         let cause = format!(
-            "ONNX Runtime {FUSES_HARD_SWISH} and later are faster blocking this model themselves, as they fuse its HardSwish"
+            "ONNX Runtime {FUSES_HARD_SWISH} and later are as fast blocking this model themselves, as they fuse its HardSwish"
         );
         let remedy = format!("pass --min-ort {FUSES_HARD_SWISH}, or --cores 1 if it will run on one core");
         let mut entries = self.journal.into_entries();
