@@ -233,6 +233,7 @@ impl<'m> Lowering<'m> {
         }
         let shape = ConvShape::sliding(&layer.window, &self.builder.shape(input.parts[0].value)?, 0, lanes.len(), 1)?;
         let input = self.compacted(input, &shape)?;
+        let input = self.closed_up(input, &shape)?;
         let machine = &self.context.machine;
         let reading = |inputs: usize| machine.conv(&ConvShape { inputs, ..shape });
         let input_len =

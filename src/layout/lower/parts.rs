@@ -67,6 +67,24 @@ impl Lowering<'_> {
         Some(Blocked::new(parts))
     }
 
+    /// `blocked` without holes, if a trip through the plain layout costs less than `reader` would spend on them.
+    pub fn closed_up(&mut self, blocked: Blocked, reader: &ConvShape) -> Option<Blocked> {
+        let machine = &self.context.machine;
+        let held: usize = blocked.parts.iter().map(|part| part.live(self.block).len()).sum();
+        let (holey, closed) = (ConvShape { inputs: held, ..*reader }, machine.padded(blocked.channels));
+        // A filter that only picks lanes gains nothing, and may not be given all the channels.
+        let is_heavy = reader.taps() > 1.0 || reader.outputs > closed;
+        if closed == held || !is_heavy || !self.context.options.cost_model {
+            return Some(blocked);
+        }
+        let len = holey.input_len();
+        let trip = machine.copy(len, len / held as f64) * 2.0 + machine.pass(len) * 2.4;
+        if !self.context.pays(machine.conv(&holey), trip + machine.conv(&ConvShape { inputs: closed, ..*reader })) {
+            return Some(blocked);
+        }
+        Some(Blocked::new(vec![self.rearranged(&blocked, &lanes_of(0..blocked.channels, self.block))?]))
+    }
+
     /// `value` in as many parts as an operator should be repeated for, each trimmed where that pays.
     pub fn read_parts(&mut self, value: ValueId) -> Option<Vec<Part>> {
         const MOST_PARTS: usize = 4;

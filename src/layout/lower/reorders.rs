@@ -67,16 +67,23 @@ impl Lowering<'_> {
         Some(self.builder.concat(&pieces, axis))
     }
 
+    /// [`rearranged`](Self::rearranged), where `cause` leaves no other way.
+    pub fn round_trip(&mut self, blocked: &Blocked, lanes: &Lanes, cause: &'static str) -> Option<Part> {
+        let part = self.rearranged(blocked, lanes)?;
+        let (anchor, value) = (self.builder.anchor(), self.builder.value(part.value));
+        let reason = explain::reorder(self.context, anchor, value, Skip::new(cause));
+        self.reasons.extend([reason.clone(), reason]);
+        Some(part)
+    }
+
     /// `blocked` in exactly `lanes`, by way of the plain layout. Holes after the last channel become zero, and the
     /// others repeat a channel.
-    pub fn round_trip(&mut self, blocked: &Blocked, lanes: &Lanes, cause: &'static str) -> Option<Part> {
+    pub fn rearranged(&mut self, blocked: &Blocked, lanes: &Lanes) -> Option<Part> {
         let whole = Blocked::new(vec![self.join(blocked)?]);
         let (places, used) =
             (whole.places(), (lanes.iter().rposition(Option::is_some)? + 1).max(lanes.len() + 1 - self.block));
         let sources: Vec<usize> = lanes[..used].iter().map(|lane| places[lane.unwrap_or(0) as usize].1).collect();
         let plain = self.exit_lanes(whole.parts[0].value, &sources, false)?;
-        let reason = explain::reorder(self.context, self.builder.anchor(), self.builder.value(plain), Skip::new(cause));
-        self.reasons.extend([reason.clone(), reason]);
         Some(Part { lanes: lanes.clone(), has_zero_holes: !lanes[..used].contains(&None), ..self.enter(plain)? })
     }
 }
