@@ -57,19 +57,11 @@ fn nest(builder: &mut Builder, conv: &Conv, steps: &[Step]) -> Option<ValueId> {
     }
 }
 
-/// `conv` reduced to `products` along `axis`, one after another in its channels, for an `input` that holds them so.
-fn reduced(
-    builder: &mut Builder,
-    conv: &Conv,
-    scheme: &Scheme,
-    axis: usize,
-    products: &[usize],
-    input: ValueId,
-) -> Option<Conv> {
-    let (mixes, extents): (Vec<_>, Vec<_>) = products
-        .iter()
-        .map(|&product| conv.window.mix_along(axis, &scheme.filter.only_row(product), Extent::POINT))
-        .unzip();
+/// `conv` reduced to `products` of `step`, one after another in its channels, for an `input` that holds them so.
+fn reduced(builder: &mut Builder, conv: &Conv, step: &Step, products: &[usize], input: ValueId) -> Option<Conv> {
+    let Step { axis, scheme, .. } = step;
+    let (mixes, extents): (Vec<_>, Vec<_>) =
+        products.iter().map(|&product| conv.window.mix_along(*axis, &scheme.filters[product], step.left())).unzip();
     let mixed = builder.mixed_conv(conv, &mixes, extents[0], |copy| Some(products[copy]) == scheme.bias_product())?;
     Some(Conv {
         input,
@@ -96,7 +88,7 @@ fn each_product(builder: &mut Builder, conv: &Conv, step: &Step, inner: &[Step])
             (shape[2], shape[3]) = (&shape[2] * *fold as i64, builder.shape(conv.input)?.pop()?);
         }
         let input = builder.reshape(transformed, &shape, &[conv.input])?;
-        let conv = reduced(builder, conv, scheme, *axis, &[product], input)?;
+        let conv = reduced(builder, conv, step, &[product], input)?;
         nest(builder, &conv, inner)
     };
     (0..scheme.len()).map(product).collect()
@@ -145,7 +137,7 @@ fn along_width(builder: &mut Builder, conv: &Conv, step: &Step, inner: &[Step]) 
         let transformed = builder.conv(&transform);
         let tiles = builder.blocked_shape(transformed)?.3;
         let input = builder.reshape(transformed, &[batch, (channels * scheme.len()).into(), height, tiles], &[])?;
-        let conv = reduced(builder, conv, scheme, 1, &(0..scheme.len()).collect::<Vec<_>>(), input)?;
+        let conv = reduced(builder, conv, step, &(0..scheme.len()).collect::<Vec<_>>(), input)?;
         nest(builder, &conv, inner)?
     } else {
         let products = each_product(builder, conv, step, inner)?;

@@ -9,6 +9,7 @@ use crate::cost::{ConvShape, Work};
 use crate::ir::Dim;
 use crate::ops::{Conv, Extent};
 use crate::target::Machine;
+use crate::tensor::Matrix;
 
 /// The most points along one axis, and the most for the product over both, that keep errors near those of the direct
 /// sum.
@@ -32,6 +33,14 @@ impl Step {
     /// The axis is rounded up to a multiple of this.
     pub fn period(&self) -> usize {
         self.scheme.tile() * self.fold
+    }
+
+    /// What is left of the window along the axis, for each product.
+    pub fn left(&self) -> Extent {
+        match self.scheme.filters[0].rows() {
+            1 => Extent::POINT,
+            kernel => Extent { kernel, dilation: self.scheme.extent.dilation * self.fold, ..Extent::POINT },
+        }
     }
 }
 
@@ -86,6 +95,7 @@ impl Plan {
             .chain([4, 3].into_iter().filter(|&longest| longest < extent.kernel.div_ceil(extent.stride)));
         let make = || {
             cuts.flat_map(|longest| (2..=7).filter_map(move |tile| Scheme::new(extent, tile, longest)))
+                .chain((2..=4).filter_map(|tile| Scheme::sliding(extent, tile)))
                 .map(Rc::new)
                 .collect()
         };
@@ -109,7 +119,8 @@ impl Plan {
 
     /// How many times as many weights it needs.
     pub fn growth(&self) -> f64 {
-        self.steps.iter().map(|step| step.scheme.len() as f64 / step.scheme.extent.kernel as f64).product()
+        let growth = |filters: &[Matrix]| (filters.len() * filters[0].rows()) as f64 / filters[0].columns() as f64;
+        self.steps.iter().map(|step| growth(&step.scheme.filters)).product()
     }
 
     /// The work of what [`build`](super::build::build) makes.
@@ -145,8 +156,9 @@ fn nested_cost(machine: &Machine, layer: &Layer, shape: ConvShape, steps: &[Step
     let (axis, count, tile) = (*axis, scheme.len(), scheme.tile());
     let mut reduced = shape;
     (reduced.extents[axis], reduced.size[axis]) =
-        (Extent::POINT, shape.size[axis].div_ceil(step.period()) * fold + scheme.early_tiles());
+        (step.left(), shape.size[axis].div_ceil(step.period()) * fold + scheme.early_tiles());
     let mut transformed = reduced.size;
+    transformed[axis] += step.left().span() - 1;
     transformed[1 - axis] *= shape.extents[1 - axis].stride;
     let transform = |extent: Extent| {
         let mut extents = [Extent::POINT; 2];

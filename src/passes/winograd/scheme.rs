@@ -13,11 +13,11 @@ const POINTS: [f64; 7] = [0.0, 1.0, -1.0, 0.5, -2.0, 2.0, -0.5];
 pub struct Scheme {
     /// Products by input positions.
     pub input: Matrix,
-    /// Products by taps.
-    pub filter: Matrix,
+    /// For each product, its own taps by those of the kernel. It has one, unless the scheme is [`sliding`](Self::sliding).
+    pub filters: Vec<Matrix>,
     /// Outputs by products.
     pub output: Matrix,
-    /// The window that it stands in for.
+    /// The window that the transforms are for.
     pub extent: Extent,
     /// The most points that any piece of it uses.
     pub points: usize,
@@ -104,7 +104,7 @@ impl Scheme {
             input: Matrix::from_fn(rows.len(), (tile - 1) * stride + kernel, |row, at| {
                 spread(rows[row].0, &rows[row].1[0], at)
             }),
-            filter: Matrix::from_fn(rows.len(), kernel, |row, at| spread(rows[row].0, &rows[row].1[1], at)),
+            filters: rows.iter().map(|row| Matrix::from_fn(1, kernel, |_, at| spread(row.0, &row.1[1], at))).collect(),
             output: Matrix::from_fn(tile, rows.len(), |at, row| rows[row].1[2][at]),
             extent,
             points,
@@ -115,6 +115,24 @@ impl Scheme {
             || (extent.stride == 1 && (1..tile).all(|at| !(at * extent.dilation).is_multiple_of(tile)));
         (covers && scheme.len() < tile * kernel && scheme.bias_product().is_some())
             .then(|| Self { stencils: (0..scheme.len()).map(|product| scheme.stencil(product)).collect(), ..scheme })
+    }
+
+    /// A long kernel in pieces of `tile` taps. Each piece meets the inputs that the one before meets in the next tile.
+    /// So all share one transform, and each product is a short convolution over the tiles.
+    pub fn sliding(extent: Extent, tile: usize) -> Option<Self> {
+        let pieces = extent.kernel.div_ceil(tile);
+        (pieces > 1 && extent.stride == 1).then_some(())?;
+        let after = extent.after + (pieces * tile - extent.kernel) * extent.dilation;
+        let piece = Self::new(Extent { kernel: tile, after, ..extent }, tile, tile)?;
+        let stacked = |filter: &Matrix| {
+            Matrix::from_fn(
+                pieces,
+                extent.kernel,
+                |row, at| if at / tile == row { filter[(0, at % tile)] } else { 0.0 },
+            )
+        };
+        (piece.len() * pieces < tile * extent.kernel)
+            .then(|| Self { filters: piece.filters.iter().map(stacked).collect(), ..piece })
     }
 
     pub fn tile(&self) -> usize {
@@ -190,25 +208,29 @@ mod tests {
 
     #[test]
     fn every_scheme_equals_the_direct_sum() {
-        let mut checked = 0;
-        for (kernel, stride, tile, longest) in
-            (2..=7).flat_map(|k| (1..=2).flat_map(move |s| (2..=6).flat_map(move |t| [3, 4, 7].map(|l| (k, s, t, l)))))
+        let mut checked = [0; 2];
+        for (kernel, stride, tile) in (2..=11).flat_map(|k| (1..=2).flat_map(move |s| (2..=6).map(move |t| (k, s, t))))
         {
-            let Some(scheme) = Scheme::new(Extent { kernel, stride, ..Extent::POINT }, tile, longest) else { continue };
-            for (output, tap, position) in (0..tile)
-                .flat_map(|o| (0..kernel).flat_map(move |t| (0..(tile - 1) * stride + kernel).map(move |p| (o, t, p))))
-            {
-                let term = |product| {
-                    scheme.output[(output, product)] * scheme.filter[(product, tap)] * scheme.input[(product, position)]
-                };
-                let coefficient: f64 = (0..scheme.len()).map(term).sum();
-                assert!(
-                    (coefficient - f64::from(position == output * stride + tap)).abs() < 1e-9,
-                    "F({tile}, {kernel}) at stride {stride}"
-                );
+            let extent = Extent { kernel, stride, ..Extent::POINT };
+            let schemes = [3, 4, 7].map(|longest| Scheme::new(extent, tile, longest));
+            for scheme in schemes.into_iter().chain([Scheme::sliding(extent, tile)]).flatten() {
+                let (pieces, width) = (scheme.filters[0].rows(), scheme.input.columns());
+                for (output, tap, position) in (0..tile).flat_map(|o| {
+                    (0..kernel).flat_map(move |t| (0..(pieces - 1) * tile + width).map(move |p| (o, t, p)))
+                }) {
+                    let term = |product: usize, piece: usize| {
+                        let input = scheme.input.row(product).get(position.wrapping_sub(piece * tile)).unwrap_or(&0.0);
+                        scheme.output[(output, product)] * scheme.filters[product][(piece, tap)] * input
+                    };
+                    let coefficient: f64 = (0..scheme.len() * pieces).map(|at| term(at / pieces, at % pieces)).sum();
+                    assert!(
+                        (coefficient - f64::from(position == output * stride + tap)).abs() < 1e-9,
+                        "F({tile}, {kernel}) at stride {stride}"
+                    );
+                }
+                checked[usize::from(pieces > 1)] += 1;
             }
-            checked += 1;
         }
-        assert!(checked > 100);
+        assert!(checked[0] > 100 && checked[1] > 10);
     }
 }
