@@ -15,9 +15,9 @@ pub fn rule(context: &Context, node: NodeView) -> Option<Patch> {
     let perm = ops::permutation(node.of(Op::Transpose)?).filter(|perm| !moves_one_axis(perm))?;
     let is_large = node.facts(0)?.guessed_len() >= SMALLEST || !context.options.cost_model;
     let shape = node.shape(0).filter(|_| is_large && node.dtype(0) == Some(DType::F32))?;
-    // Constant targets can keep a dynamic size only where it stands.
+    // Constant targets can hold one dynamic size, and keep a batch where it stands.
     let fixed = usize::from(perm[0] == 0);
-    shape[fixed..].iter().all(|size| size.size().is_some_and(|size| size > 0)).then_some(())?;
+    (shape[1..].iter().all(|size| size.size().is_some()) && !shape.contains(&Dim::Known(0))).then_some(())?;
 
     // Axes of one element drop out, and those that move together are one. These are in the order of the result.
     let moving: Vec<usize> = perm[fixed..].iter().copied().filter(|&axis| !shape[axis].is_one()).collect();
