@@ -2,7 +2,7 @@
 
 use super::{
     Pad, Slice, axis, concat_axis, elementwise, gather_axis, is_elementwise, is_reshape, operand_count, permutation,
-    split,
+    reduce, split,
 };
 use crate::ir::{Attr, NodeView, Op};
 use crate::tensor::{DType, HOLE, Tensor};
@@ -46,6 +46,7 @@ pub fn evaluate(node: NodeView, index: usize) -> Option<Tensor> {
                 (0..operand_count(node)).map(|index| expand(node.constant(index)?, &dims)).collect::<Option<_>>()?;
             elementwise::evaluate(node, &operands, dtype, dims.clone())?
         }
+        Op::ReduceL2 => reduce::norms(node, first, len)?,
         Op::ConstantOfShape => expand(&filler(node)?, &dims)?,
         Op::Expand => expand(first, &dims)?,
         Op::Transpose => first.transposed(&permutation(node)?),

@@ -2,6 +2,7 @@
 
 use super::axes::{axis, distinct};
 use crate::ir::{Dim, NodeView, Op};
+use crate::tensor::{DType, Tensor};
 
 #[derive(Clone, Debug)]
 pub struct Reduce {
@@ -39,6 +40,17 @@ pub fn softmax_axis(node: NodeView) -> Option<usize> {
     let is_old = node.opset() < 13;
     let axis = axis(node.int("axis").unwrap_or(if is_old { 1 } else { -1 }), shape.len())?;
     (!is_old || axis + 1 == shape.len()).then_some(axis)
+}
+
+/// The `len` results of a ReduceL2 of `data`, by which weight normalization divides.
+pub(super) fn norms(node: NodeView, data: &Tensor, len: usize) -> Option<Tensor> {
+    let Reduce { axes, .. } =
+        Reduce::parse(node).filter(|reduce| !reduce.axes.is_empty() && data.dtype() == DType::F32)?;
+    let kept = (0..data.dims().len()).filter(|axis| !axes.contains(axis));
+    let rows = data.transposed(&kept.chain(axes.iter().copied()).collect::<Vec<_>>()).to_f64()?;
+    // The runtime's sum would overflow where this one does in float32.
+    let norm = |row: &[f64]| f64::from(row.iter().map(|value| value * value).sum::<f64>() as f32).sqrt();
+    Some(Tensor::from_floats(DType::F32, vec![len], rows.chunks(data.len() / len).map(norm)))
 }
 
 pub(super) fn shape(node: NodeView) -> Option<Vec<Dim>> {

@@ -1,6 +1,7 @@
 //! NFNets and BiT normalize each filter as they run, with a BatchNormalization in training mode. That is a constant.
 
 use crate::ir::{NodeView, Op};
+use crate::ops::Reduce;
 use crate::rewrite::{Builder, Context, Patch};
 use crate::tensor::{DType, Tensor};
 
@@ -10,7 +11,8 @@ const LONGEST: usize = 1 << 15;
 const LEAST_EPSILON: f32 = 1e-12;
 
 pub fn rule(_: &Context, node: NodeView) -> Option<Patch> {
-    let node = node.of(Op::BatchNormalization).filter(|_| node.flag("training_mode"))?;
+    let node = node.of(Op::BatchNormalization)?;
+    node.constant(0).filter(|_| node.flag("training_mode") || own_statistics(node).is_some())?;
     let usable = |index| node.constant(index).filter(|tensor| tensor.dtype() == DType::F32 && tensor.range().is_some());
     let &[1, filters, len @ 1..=LONGEST] = usable(0)?.dims() else { return None };
     let list = |index| usable(index).filter(|list| list.dims() == [filters])?.to_f64();
@@ -31,4 +33,16 @@ pub fn rule(_: &Context, node: NodeView) -> Option<Patch> {
     let mut builder = Builder::at(node);
     let constant = builder.constant("weight", standardized.reshaped(vec![1, filters, len]));
     builder.replacing(node, constant)
+}
+
+/// PyTorch's newer exporter spells training mode out: the mean and variance are those of the input.
+fn own_statistics(node: NodeView) -> Option<()> {
+    let averaged = |mean: Option<NodeView>, keeps_dims: bool| {
+        let mean = mean?.of(Op::ReduceMean)?;
+        Reduce::parse(mean).filter(|reduce| reduce.axes == [0, 2] && reduce.keeps_dims == keeps_dims).and(mean.input(0))
+    };
+    let squares = node.model().producer(averaged(node.source(4), false)?)?.of(Op::Mul)?;
+    let centred = squares.source(0)?.of(Op::Sub).filter(|_| squares.input(0) == squares.input(1))?;
+    let data = [centred.input(0), averaged(centred.source(1), true), averaged(node.source(3), false)];
+    (data == [node.input(0); 3]).then_some(())
 }
