@@ -49,6 +49,8 @@ pub struct Facts {
     pub contents: Option<Vec<Option<Dim>>>,
     /// `None` if an element may be NaN or infinite.
     pub range: Option<Interval>,
+    /// Whether it follows from constants alone. The runtime computes such a value once, unless it is blocked.
+    pub is_fixed: bool,
 }
 
 /// A type as a file states it.
@@ -127,6 +129,7 @@ impl Facts {
             shape: Some(tensor.dims().iter().map(|&dim| dim.into()).collect()),
             contents: numbers.map(|numbers| numbers.into_iter().map(|number| Some(Dim::Known(number))).collect()),
             range: tensor.range(),
+            is_fixed: true,
         }
     }
 

@@ -116,6 +116,11 @@ impl<'a> NodeView<'a> {
         self.output(0).map(|id| self.scope.value(id))
     }
 
+    /// Whether it computes from constants alone.
+    pub fn is_fixed(self) -> bool {
+        self.result().is_some_and(|result| result.facts.is_fixed)
+    }
+
     pub fn result_shape(self) -> Option<&'a [Dim]> {
         self.result()?.shape()
     }

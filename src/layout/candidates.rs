@@ -108,6 +108,7 @@ impl Operand {
 impl Form {
     pub fn of(node: NodeView) -> Result<Self, Skip> {
         require(!is_quantized(node), QUANTIZED)?;
+        require(!node.is_fixed(), "it reads only constants, so the runtime computes it once as it loads")?;
         let form = Self::parse(node)?;
         let model = node.model();
         for value in form.reads(node).into_iter().chain(form.writes(node)) {
