@@ -2,7 +2,7 @@
 
 Each NAME.onnx comes with NAME.0.npz, the input to time. A network with dynamic sizes has more inputs.
 The tool was tuned on the set `zoo`, which downloads some trained weights. The set `others` has different
-architectures, all with random weights.
+architectures, all with random weights, and `drawn` is a seeded sample of timm's.
 
 Needs: pip install torch torchvision timm ultralytics onnx onnxscript
 """
@@ -10,6 +10,7 @@ Needs: pip install torch torchvision timm ultralytics onnx onnxscript
 from __future__ import annotations
 
 import argparse
+import random
 import shutil
 import subprocess
 import sys
@@ -240,8 +241,33 @@ def others(out: Exporter) -> None:
         out.export(name, untrained(name))
 
 
+def drawn(out: Exporter) -> None:
+    """From each of timm's families, the first of six draws that is small and mostly convolutions."""
+
+    def suits(name: str) -> bool:
+        try:
+            with torch.device("meta"):
+                model = timm.create_model(name)
+        except Exception:  # Some compute with their weights as they are built.
+            return False
+        weights = sum(weight.numel() for weight in model.parameters())
+        filters = sum(layer.weight.numel() for layer in model.modules() if isinstance(layer, nn.Conv2d))
+        sizes[name] = model.pretrained_cfg.get("input_size", IMAGENET[1:])
+        return 0.3 * weights <= filters and weights <= 32e6 and sizes[name][1] <= 330 and not name.startswith("test")
+
+    sizes: dict[str, Shape] = {}
+    exports: list[dict[str, Any]] = [{}, {}, {"dynamic_axes": {"x": {0: "n"}}}, {"opset_version": 14}]
+    draw, families = random.Random(20270104), timm.list_modules()
+    draw.shuffle(families)
+    for family in families:
+        names = timm.list_models(module=family)
+        draw.shuffle(names)
+        if name := next(filter(suits, names[:6]), None):
+            out.export(name, partial(timm.create_model, name), (1, *sizes[name]), **draw.choice(exports))
+
+
 def main() -> None:
-    sets = {"zoo": zoo, "others": others}
+    sets = {"zoo": zoo, "others": others, "drawn": drawn}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("set", choices=sets)
     parser.add_argument("folder", type=Path)
