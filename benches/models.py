@@ -242,7 +242,7 @@ def others(out: Exporter) -> None:
 
 
 def drawn(out: Exporter) -> None:
-    """From each of timm's families, the first of six draws that is small and mostly convolutions."""
+    """From each of timm's families, the first of six draws that is small and has 30% of its weights in filters."""
 
     def suits(name: str) -> bool:
         try:

@@ -76,11 +76,13 @@ impl Contents {
     #[cfg(feature = "cli")]
     pub fn release(&self) {
         #[cfg(unix)]
-        const PIECE: usize = 4 << 20;
-        #[cfg(unix)]
-        if let Some(Mapping(mapping)) = self.mapping.as_ref().filter(|mapping| mapping.0.len() > PIECE) {
+        if let Some(Mapping(mapping)) = &self.mapping {
             use rayon::prelude::*;
 
+            const PIECE: usize = 4 << 20;
+            if mapping.len() <= PIECE {
+                return;
+            }
             (0..mapping.len()).into_par_iter().step_by(PIECE).for_each(|start| {
                 let len = PIECE.min(mapping.len() - start);
                 // SAFETY: the mapping is of a file and read-only, so a page that is read again is the same.

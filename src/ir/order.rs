@@ -31,7 +31,7 @@ impl Model {
         let mut roots: Vec<_> = self.nodes_of(graph).map(place).collect();
         roots.sort();
         let mut order = Vec::with_capacity(roots.len());
-        // Whether each node that is needed before its turn is finished. Most nodes never are needed so.
+        // Whether a node is finished, for the few that are out of order or wait on one. Earlier roots all are.
         let mut early: FxHashMap<NodeId, bool> = FxHashMap::default();
         let mut stack = Vec::new();
         for root in roots {

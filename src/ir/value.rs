@@ -50,7 +50,7 @@ pub struct Facts {
     /// `None` if an element may be NaN or infinite.
     pub range: Option<Interval>,
     /// Whether it follows from constants alone. The runtime computes such a value once, unless it is blocked.
-    pub is_fixed: bool,
+    pub is_foldable: bool,
 }
 
 /// A type as a file states it.
@@ -129,7 +129,7 @@ impl Facts {
             shape: Some(tensor.dims().iter().map(|&dim| dim.into()).collect()),
             contents: numbers.map(|numbers| numbers.into_iter().map(|number| Some(Dim::Known(number))).collect()),
             range: tensor.range(),
-            is_fixed: true,
+            is_foldable: true,
         }
     }
 

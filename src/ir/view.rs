@@ -117,8 +117,8 @@ impl<'a> NodeView<'a> {
     }
 
     /// Whether it computes from constants alone.
-    pub fn is_fixed(self) -> bool {
-        self.result().is_some_and(|result| result.facts.is_fixed)
+    pub fn is_foldable(self) -> bool {
+        self.result().is_some_and(|result| result.facts.is_foldable)
     }
 
     pub fn result_shape(self) -> Option<&'a [Dim]> {

@@ -74,7 +74,7 @@ pub fn channels(value: &Value) -> Result<usize, Skip> {
     require(value.facts.dtype == Some(DType::F32), "its data is not float32")?;
     require(matches!(shape.len(), 3 | 4), "its data does not have one or two spatial axes")?;
     require(!shape.contains(&Dim::Known(0)), "its data is empty")?;
-    let unknown = || Skip::with_remedy("its channel count is not known", "fix the input's sizes with --input-shape");
+    let unknown = || Skip::with_remedy("its channel count is not known", FIX_SIZES);
     let count = shape[1].size().ok_or_else(unknown)?;
     require(count <= ops::MOST_CHANNELS, "it has more than 65,536 channels").map(|()| count)
 }
@@ -108,7 +108,7 @@ impl Operand {
 impl Form {
     pub fn of(node: NodeView) -> Result<Self, Skip> {
         require(!is_quantized(node), QUANTIZED)?;
-        require(!node.is_fixed(), "it reads only constants, so the runtime computes it once as it loads")?;
+        require(!node.is_foldable(), "it reads only constants, so the runtime computes it once as it loads")?;
         let form = Self::parse(node)?;
         let model = node.model();
         for value in form.reads(node).into_iter().chain(form.writes(node)) {
@@ -262,6 +262,7 @@ fn infers_its_channels(node: NodeView) -> bool {
     outputs.all(|(output, inferred)| output.is_none_or(|output| count(&node.model()[output].facts) == count(&inferred)))
 }
 
+const FIX_SIZES: &str = "fix the input's sizes with --input-shape";
 const QUANTIZED: &str = "it is in a quantized region, which the runtime fuses itself";
 const NON_FINITE: &str = "its input may hold NaN or infinity, which the blocked form would treat differently";
 
@@ -320,7 +321,7 @@ fn norm(node: NodeView) -> Result<Norm, Skip> {
     require(!norm.others.iter().any(|&other| is_quantized(node.model().view(other))), QUANTIZED)?;
     // This holds for both block sizes.
     require(channels(map)?.is_multiple_of(16) || 8 % norm.members == 0, "its groups do not fill its padded channels")?;
-    let unknown = || Skip::with_remedy("its sizes are not known", "fix the input's sizes with --input-shape");
+    let unknown = || Skip::with_remedy("its sizes are not known", FIX_SIZES);
     let sizes = map.facts.sizes().ok_or_else(unknown)?;
     let len = sizes[2..].iter().fold(norm.members, |len, &size| len.saturating_mul(size));
     require(len <= LONGEST_GROUP, "the runtime's own rounding shows in groups of this size")?;

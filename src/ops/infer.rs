@@ -33,8 +33,8 @@ pub fn infer(node: NodeView) -> Vec<Facts> {
         }
     };
     all.resize_with(node.outputs.len(), Facts::default);
-    let is_fixed = node.op.is_pure() && node.present_inputs().all(|input| node.scope.value(input).facts.is_fixed);
-    all.iter_mut().for_each(|facts| facts.is_fixed = is_fixed);
+    let is_foldable = node.op.is_pure() && node.present_inputs().all(|input| node.scope.value(input).facts.is_foldable);
+    all.iter_mut().for_each(|facts| facts.is_foldable = is_foldable);
     all
 }
 
@@ -165,7 +165,7 @@ pub fn merge(old: &Facts, new: Facts, epoch: Option<Epoch>) -> Facts {
     };
     // Folding may since have hidden the constant that amplified the value.
     let range = new.range.or(old.range).map(|range| range.amplified_if(old.range.is_some_and(|old| old.is_amplified)));
-    Facts { dtype: new.dtype.or(old.dtype), shape, contents, range, is_fixed: new.is_fixed || old.is_fixed }
+    Facts { dtype: new.dtype.or(old.dtype), shape, contents, range, is_foldable: new.is_foldable || old.is_foldable }
 }
 
 /// Infers a node's outputs again. Returns whether anything was learned.

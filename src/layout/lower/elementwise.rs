@@ -91,7 +91,7 @@ impl<'m> Lowering<'m> {
         Some(self.builder.copy(&values))
     }
 
-    /// A factor or term with one value for each image and channel.
+    /// A factor or term with one value for each image and channel. Where no filter can take it, it is spread over the map.
     fn gate(&mut self, node: NodeView, operands: &[(Operand, ValueId)]) -> Option<ValueId> {
         let (&[(Operand::Blocked, first), (Operand::Blocked, second)], Op::Mul | Op::Add) = (operands, &node.op) else {
             return None;

@@ -40,7 +40,7 @@ fn plan(model: &Model, context: &Context, graph: GraphId) -> Option<(Patch, usiz
     let block = model.block.filter(|&block| block > 8 || !context.options.cost_model)?;
     model.nodes_of(graph).find(|&node| Product::parse(model.view(node), block).is_some())?;
     let nodes = model.order(graph).into_iter().map(|node| model.view(node));
-    let nodes: Vec<NodeView> = nodes.filter(|&node| !is_quantized(node) && !node.is_fixed()).collect();
+    let nodes: Vec<NodeView> = nodes.filter(|&node| !is_quantized(node) && !node.is_foldable()).collect();
     let mut rows = Rows {
         context,
         builder: Builder::at(*nodes.first()?),
