@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 /// Blocks are multiples of this, and aligned to it.
 const GRAIN: usize = 16;
 /// Larger blocks come from the system, and go back to it. The others are kept, for their own class.
-const LARGEST: usize = 1 << 20;
+const LARGEST: usize = 4 << 20;
 const CLASSES: usize = class(LARGEST).0 + 1;
 /// A thread takes this much at a time for its small blocks.
 const RUN: usize = 16 << 10;
@@ -153,7 +153,7 @@ mod tests {
 
         /// Each case reuses what other threads have freed in the cases before.
         #[test]
-        fn blocks_are_aligned_zeroed_and_apart(wishes in prop::collection::vec((1..5_000_000_usize, 0..22, 0..8), 1..120)) {
+        fn blocks_are_aligned_zeroed_and_apart(wishes in prop::collection::vec((1..10_000_000_usize, 0..22, 0..8), 1..120)) {
             let allocate = |(index, &(size, smaller, align)): (usize, &(usize, i32, i32))| {
                 let layout = Layout::from_size_align((size >> smaller).max(1), 1 << align).unwrap();
                 let block = unsafe { std::slice::from_raw_parts_mut(Heap.alloc_zeroed(layout), layout.size()) };
