@@ -108,7 +108,9 @@ impl Builder<'_> {
     pub fn fill_lanes(&mut self, map: ValueId) -> Option<ValueId> {
         let ones = self.floats("ones", vec![self.block(), 1, 1, 1], vec![1.0; self.block()]);
         let conv = self.blocked_conv(map, ones, Window::point(), 1)?;
-        Some(self.conv(&conv))
+        let filled = self.conv(&conv);
+        self.assume_range(filled, self.value(map).facts.range);
+        Some(filled)
     }
 
     /// The first `channels` of a blocked tensor, as plain NCHW or NHWC.

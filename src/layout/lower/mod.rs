@@ -72,11 +72,10 @@ impl<'m> Lowering<'m> {
                 let mut shape = lifted(logical.shape().unwrap_or_default());
                 shape[1] = part.lanes.len().into();
                 self.builder.assume_shape(part.value, shape);
+                // Nothing is known of the holes beyond what was inferred for the blocked tensor.
                 let is_amplified = logical.facts.range.is_some_and(|range| range.is_amplified);
-                self.builder.assume_range(
-                    part.value,
-                    self.builder.value(part.value).facts.range.map(|range| range.amplified_if(is_amplified)),
-                );
+                let inferred = self.builder.value(part.value).facts.range.map(|range| range.amplified_if(is_amplified));
+                self.builder.assume_range(part.value, logical.facts.range.filter(|_| !part.has_holes()).or(inferred));
             }
             if let [only] = &result.parts[..] {
                 self.builder.name_once(only.value, &logical.name, ".nchwc");
