@@ -40,9 +40,15 @@ impl Matrix {
         Self::from_fn(1, self.columns, |_, column| self[(row, column)])
     }
 
+    /// Skips the zeros of `self`, which are nearly all of a large kernel's mix.
     pub fn times(&self, other: &Self) -> Self {
-        let entry = |row, column| (0..self.columns).map(|inner| self[(row, inner)] * other[(inner, column)]).sum();
-        Self::from_fn(self.rows, other.columns, entry)
+        let mut product = Self::from_fn(self.rows, other.columns, |_, _| 0.0);
+        for (row, sums) in product.values.chunks_mut(other.columns).enumerate() {
+            for (inner, factor) in self.row(row).iter().enumerate().filter(|term| *term.1 != 0.0) {
+                sums.iter_mut().zip(other.row(inner)).for_each(|(sum, value)| *sum += factor * value);
+            }
+        }
+        product
     }
 
     /// The map of a row-major grid that applies `self` along its height and `other` along its width.

@@ -55,7 +55,8 @@ pub fn same_size(g: &mut Graph, x: &Value, channels: usize) -> Value {
 }
 
 pub fn any(g: &mut Graph, x: &Value) -> Option<Value> {
-    Some(dense(g, x, Window::any(g, x, &KERNELS, true), g.random.channels()))
+    let kernels: &[usize] = if x.rank() == 3 && g.random.percent(30) { &[11, 13, 16, 25] } else { &KERNELS };
+    Some(dense(g, x, Window::any(g, x, kernels, true), g.random.channels()))
 }
 
 pub fn grouped(g: &mut Graph, x: &Value) -> Option<Value> {

@@ -19,7 +19,8 @@ use choice::{Choices, Method};
 use plan::Layer;
 
 /// Longer kernels, strides and dilations are left alone.
-const LONGEST_KERNEL: usize = 11;
+const LONGEST_KERNEL: usize = 128;
+const MOST_TAPS: usize = 1024;
 const LONGEST_STRIDE: usize = 2;
 const LONGEST_DILATION: usize = 64;
 
@@ -60,8 +61,8 @@ pub fn time(context: &Context, node: NodeView) -> Option<f64> {
 
 /// The convolution of `node`, if it can be transformed.
 fn candidate(context: &Context, node: NodeView) -> Option<Conv> {
-    let conv =
-        Conv::parse(node.of(Op::BlockedConv)?).filter(|conv| conv.window.is_explicit() && conv.window.taps() > 1)?;
+    let conv = Conv::parse(node.of(Op::BlockedConv)?)
+        .filter(|conv| conv.window.is_explicit() && (2..=MOST_TAPS).contains(&conv.window.taps()))?;
     let is_short = conv.window.extents.iter().all(|extent| {
         extent.kernel <= LONGEST_KERNEL && extent.stride <= LONGEST_STRIDE && extent.dilation <= LONGEST_DILATION
     });

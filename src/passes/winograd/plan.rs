@@ -15,6 +15,8 @@ use crate::tensor::Matrix;
 /// sum.
 const MOST_POINTS: usize = 8;
 const MOST_POINTS_2D: usize = 48;
+/// The pieces of a longer kernel must share their transform, or they would take too many nodes.
+const LONGEST_CUT: usize = 11;
 /// Banding makes a dilation and pads of this many rows.
 const MOST_ROWS: usize = 1 << 16;
 
@@ -92,7 +94,8 @@ impl Plan {
         let extent = Extent { dilation: dilation / fold, before: before / fold, after: after / fold, ..whole };
         let cuts = [extent.kernel]
             .into_iter()
-            .chain([4, 3].into_iter().filter(|&longest| longest < extent.kernel.div_ceil(extent.stride)));
+            .chain([4, 3].into_iter().filter(|&longest| longest < extent.kernel.div_ceil(extent.stride)))
+            .filter(|_| extent.kernel <= LONGEST_CUT);
         let make = || {
             cuts.flat_map(|longest| (2..=7).filter_map(move |tile| Scheme::new(extent, tile, longest)))
                 .chain((2..=4).filter_map(|tile| Scheme::sliding(extent, tile)))
