@@ -8,6 +8,8 @@ mod explain;
 mod fates;
 mod lower;
 mod phases;
+pub mod scheme;
+mod tiles;
 mod views;
 
 use anyhow::Result;

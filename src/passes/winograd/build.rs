@@ -8,8 +8,8 @@
 //! matrix product.
 
 use super::plan::{Plan, Step};
-use super::scheme::{Scheme, band_taps, bands};
 use crate::ir::{Dim, ValueId};
+use crate::layout::scheme::{Scheme, band_taps, bands};
 use crate::ops::{Conv, Extent, Pad};
 use crate::rewrite::Builder;
 
@@ -107,23 +107,8 @@ fn folded(builder: &mut Builder, mut map: ValueId, fold: usize) -> Option<ValueI
 
 /// Applies the Sum and activation of `conv` too.
 fn along_height(builder: &mut Builder, conv: &Conv, step: &Step, inner: &[Step]) -> Option<ValueId> {
-    let (scheme, products) = (&step.scheme, each_product(builder, conv, step, inner)?);
-    let ((batch, channels, rows, width), block) = (builder.blocked_shape(products[0])?, builder.block());
-    let (sources, blocks) = ([products[0]], Dim::from(channels / block));
-    let shape = [batch.clone(), channels.into(), &rows * scheme.tile() as i64, width.clone()];
-    let (tiles, width) = (rows.div_floor(step.fold as i64), &width * step.fold as i64);
-    let storage = [batch.clone(), blocks.clone(), tiles.clone(), width.clone(), block.into()];
-    let stored: Vec<ValueId> =
-        products.iter().map(|&product| builder.reshape(product, &storage, &sources)).collect::<Option<_>>()?;
-    let stack = builder.concat(&stored, 3);
-
-    let tile_count = Dim::product([&batch, &blocks, &tiles]);
-    let mut combine = combine(builder, scheme, stack, [&tile_count, &width], &sources)?;
-    if let Some(sum) = conv.sum {
-        combine.sum = Some(builder.reshape(sum, &[tile_count, block.into(), scheme.tile().into(), width], &sources)?);
-    }
-    let rows = builder.conv(&Conv { activation: conv.activation, ..combine });
-    builder.reshape(rows, &shape, &sources)
+    let products = each_product(builder, conv, step, inner)?;
+    builder.tiled_rows(conv, &step.scheme, &products, step.fold)
 }
 
 fn along_width(builder: &mut Builder, conv: &Conv, step: &Step, inner: &[Step]) -> Option<ValueId> {
@@ -151,25 +136,10 @@ fn along_width(builder: &mut Builder, conv: &Conv, step: &Step, inner: &[Step]) 
         delayed
     } else {
         let blocks = Dim::product([&(conv.outputs / block).into(), &phase[2], &phase[3]]);
-        let combine = combine(builder, scheme, stack, [&phase[0], &blocks], &[])?;
+        let combine = builder.output_transform(scheme, stack, [&phase[0], &blocks], &[])?;
         builder.conv(&combine)
     };
     builder.interleave_columns(phases, scheme.tile(), &phase, &[stack])
-}
-
-/// The output transform of `count` runs of `stack`, each of which holds `width` blocks for every product.
-fn combine(
-    builder: &mut Builder,
-    scheme: &Scheme,
-    stack: ValueId,
-    [count, width]: [&Dim; 2],
-    sources: &[ValueId],
-) -> Option<Conv> {
-    let columns = width.size();
-    let (rows, width) =
-        if columns.is_some() { (1, width * scheme.len() as i64) } else { (scheme.len(), width.clone()) };
-    let stack = builder.reshape(stack, &[count.clone(), builder.block().into(), rows.into(), width], sources)?;
-    builder.stencil(stack, scheme.output_window(columns), &band_taps(&scheme.output))
 }
 
 /// Under a dilation, each output of a tile falls some tiles further on. Each gets a node whose pads put it there.

@@ -3,7 +3,6 @@
 mod build;
 mod choice;
 mod plan;
-mod scheme;
 mod small_inputs;
 pub mod strips;
 

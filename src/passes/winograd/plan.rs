@@ -4,9 +4,9 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use super::scheme::{Scheme, bands};
 use crate::cost::{ConvShape, Work};
 use crate::ir::Dim;
+use crate::layout::scheme::{Scheme, bands};
 use crate::ops::{Conv, Extent};
 use crate::target::Machine;
 use crate::tensor::Matrix;
