@@ -2,7 +2,7 @@
 
 Each NAME.onnx comes with NAME.0.npz, the input to time. A network with dynamic sizes has more inputs.
 The tool was tuned on the set `zoo`, which downloads some trained weights. The set `others` has different
-architectures, all with random weights, and `drawn` is a seeded sample of timm's.
+architectures, all with random weights, `drawn` is a seeded sample of timm's, and `volumes` has 3-D networks.
 
 Needs: pip install torch torchvision timm ultralytics onnx onnxscript
 """
@@ -69,7 +69,7 @@ def printed_page(shape: Shape) -> np.ndarray:
 def calibrated(model: nn.Module, shape: Shape) -> nn.Module:
     """Give untrained weights batch statistics, so activations neither vanish nor explode."""
     for layer in model.modules():
-        if isinstance(layer, nn.BatchNorm2d):
+        if isinstance(layer, nn.BatchNorm2d | nn.BatchNorm3d):
             layer.momentum = None
             layer.reset_running_stats()
             nn.init.uniform_(layer.weight, 0.3, 0.7)
@@ -116,26 +116,27 @@ class Exporter:
 
 
 class UNet(nn.Module):
-    def __init__(self, widths: Shape = (32, 64, 128, 256, 512)) -> None:
+    def __init__(self, widths: Shape = (32, 64, 128, 256, 512), axes: int = 2, norm: str = "BatchNorm") -> None:
         super().__init__()
+        self.layer = lambda kind, *sizes, **options: getattr(nn, f"{kind}{axes}d")(*sizes, **options)
         steps = list(zip(widths[:0:-1], widths[-2::-1], strict=True))
-        self.down = nn.ModuleList(self.stage(i, o) for i, o in zip((3, *widths[:-1]), widths, strict=True))
-        self.grow = nn.ModuleList(nn.ConvTranspose2d(i, o, 2, 2) for i, o in steps)
-        self.up = nn.ModuleList(self.stage(2 * o, o) for _, o in steps)
-        self.head = nn.Conv2d(widths[0], 2, 1)
+        self.down = nn.ModuleList(self.stage(i, o, norm) for i, o in zip((3, *widths[:-1]), widths, strict=True))
+        self.grow = nn.ModuleList(self.layer("ConvTranspose", i, o, 2, 2) for i, o in steps)
+        self.up = nn.ModuleList(self.stage(2 * o, o, norm) for _, o in steps)
+        self.head, self.pool = self.layer("Conv", widths[0], 2, 1), self.layer("MaxPool", 2)
 
-    @staticmethod
-    def stage(inputs: int, outputs: int) -> nn.Module:
+    def stage(self, inputs: int, outputs: int, norm: str) -> nn.Module:
         layers: list[nn.Module] = []
         for width in (inputs, outputs):
-            layers += [nn.Conv2d(width, outputs, 3, padding=1, bias=False), nn.BatchNorm2d(outputs), nn.ReLU()]
+            conv = self.layer("Conv", width, outputs, 3, padding=1, bias=False)
+            layers += [conv, self.layer(norm, outputs, affine=True), nn.ReLU()]
         return nn.Sequential(*layers)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         skips = []
         for stage in self.down[:-1]:
             skips.append(stage(x))
-            x = nn.functional.max_pool2d(skips[-1], 2)
+            x = self.pool(skips[-1])
         x = self.down[-1](x)
         for grow, stage in zip(self.grow, self.up, strict=True):
             x = stage(torch.cat([grow(x), skips.pop()], 1))
@@ -266,8 +267,16 @@ def drawn(out: Exporter) -> None:
             out.export(name, partial(timm.create_model, name), (1, *sizes[name]), **draw.choice(exports))
 
 
+def volumes(out: Exporter) -> None:
+    for name in ("r3d_18", "mc3_18", "r2plus1d_18"):
+        out.export(name, getattr(models.video, name), (1, 3, 8, 112, 112))
+    out.export("s3d", models.video.s3d, (1, 3, 16, 224, 224))
+    out.export("unet3d", partial(UNet, (16, 32, 64, 128), 3), (1, 3, 64, 64, 64))
+    out.export("unet3d_instance_norm", partial(UNet, (32, 64, 128, 256), 3, "InstanceNorm"), (1, 3, 32, 64, 64))
+
+
 def main() -> None:
-    sets = {"zoo": zoo, "others": others, "drawn": drawn}
+    sets = {"zoo": zoo, "others": others, "drawn": drawn, "volumes": volumes}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("set", choices=sets)
     parser.add_argument("folder", type=Path)

@@ -1,7 +1,8 @@
 //! What a rewrite did, and why it did no more.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use serde::Serialize;
 
@@ -74,6 +75,8 @@ pub struct Journal(RefCell<Entries>);
 pub struct Entries {
     pub rewrites: BTreeMap<&'static str, usize>,
     pub blocked_convolutions: usize,
+    /// The convolutions of volumes that got Winograd's form as they were lowered, by the names of their origins.
+    pub transformed_volumes: BTreeSet<Arc<str>>,
     pub reasons: Vec<Reason>,
     pub weight_rounding: Option<f64>,
     pub notes: Vec<String>,
@@ -84,8 +87,8 @@ impl Journal {
         self.record(|entries| *entries.rewrites.entry(pass).or_default() += 1);
     }
 
-    pub fn record(&self, edit: impl FnOnce(&mut Entries)) {
-        edit(&mut self.0.borrow_mut());
+    pub fn record<T>(&self, edit: impl FnOnce(&mut Entries) -> T) -> T {
+        edit(&mut self.0.borrow_mut())
     }
 
     pub fn into_entries(self) -> Entries {

@@ -45,6 +45,7 @@ impl ConvShape {
         let size = match window.output(&guessed).iter().map(|size| size.size().unwrap_or(1)).collect::<Vec<_>>()[..] {
             [width] => [1, width],
             [height, width] => [height, width],
+            [depth, height, width] => [(depth * height).min(1 << 24), width],
             _ => return None,
         };
         let extents = window.as_2d().extents.try_into().ok()?;

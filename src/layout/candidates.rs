@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use super::phases::Phase;
+use super::volumes;
 use crate::ir::{Dim, Facts, NodeId, NodeView, Op, Source, Value, ValueId};
 use crate::ops::{self, Affine, Bilinear, BlockMove, Conv, Norm, Pad, Pool, Reduce, Resize, Slice};
 use crate::rewrite::is_quantized;
@@ -15,6 +16,10 @@ pub const MOST_PHASES: usize = 256;
 /// The runtime's own normalization drifts with the length of a group: by up to 4e-5 here, and 6e-4 at a million. The
 /// blocked form does not, and so would give other results.
 const LONGEST_GROUP: usize = 1 << 17;
+/// The height of a volume becomes a dilation and pads.
+const LONGEST_EDGE: usize = 4096;
+/// Taking such a kernel apart needs memory in the square of its taps.
+const MOST_VOLUME_TAPS: usize = 1024;
 
 pub enum Form {
     Conv(Conv),
@@ -45,7 +50,7 @@ pub enum Form {
 
 /// Why a node has no blocked form.
 pub struct Skip {
-    /// A clause about the node, such as "it has three spatial axes".
+    /// A clause about the node, such as "its weights are sparse".
     pub cause: Cow<'static, str>,
     pub remedy: Option<&'static str>,
 }
@@ -68,11 +73,16 @@ fn needed<T>(found: Option<T>, cause: &'static str) -> Result<T, Skip> {
     found.ok_or_else(|| Skip::new(cause))
 }
 
-/// The channel count of a value that can be blocked: float32, as `[N, C, H, W]` or `[N, C, W]`.
+/// The channel count of a value that can be blocked: float32, with one to three spatial axes.
 pub fn channels(value: &Value) -> Result<usize, Skip> {
     let shape = needed(value.shape(), "the shape of its data is not known")?;
     require(value.facts.dtype == Some(DType::F32), "its data is not float32")?;
-    require(matches!(shape.len(), 3 | 4), "its data does not have one or two spatial axes")?;
+    require(matches!(shape.len(), 3..=5), "its data does not have one to three spatial axes")?;
+    if shape.len() == 5 {
+        let size = volumes::size(shape)
+            .ok_or_else(|| Skip::with_remedy("the sizes of its volume are not known", FIX_SIZES))?;
+        require(size.iter().all(|&size| size <= LONGEST_EDGE), "its volume is too large")?;
+    }
     require(!shape.contains(&Dim::Known(0)), "its data is empty")?;
     let unknown = || Skip::with_remedy("its channel count is not known", FIX_SIZES);
     let count = shape[1].size().ok_or_else(unknown)?;
@@ -114,6 +124,10 @@ impl Form {
         for value in form.reads(node).into_iter().chain(form.writes(node)) {
             channels(&model[value])?;
         }
+        require(
+            node.result_shape().is_none_or(|shape| shape.len() < 5) || form.takes_volumes(node),
+            "it has no blocked form for volumes",
+        )?;
         let may_differ = model.has_learned_shapes && !form.reads(node).is_empty() && !form.writes(node).is_empty();
         require(!may_differ || infers_its_channels(node), "a filter after it expects other channels than it gives")?;
         let entries = match &form {
@@ -221,6 +235,22 @@ impl Form {
         })
     }
 
+    /// A blocked volume has one axis for its depth and height, which nothing may then treat differently.
+    fn takes_volumes(&self, node: NodeView) -> bool {
+        let spans_both = |index: usize| {
+            let rows = |shape: &[Dim]| Dim::product(shape.iter().rev().skip(1).take(2));
+            node.shape(index)
+                .zip(node.result_shape())
+                .is_some_and(|(own, result)| [Dim::ONE, rows(result)].contains(&rows(own)))
+        };
+        match self {
+            Self::Elementwise => (0..ops::operand_count(node)).all(spans_both),
+            Self::Slice(slices) => slices.iter().all(|slice| slice.axis == 1),
+            Self::Pad(_) | Self::Along(_) => false,
+            _ => true,
+        }
+    }
+
     /// Whether it is a convolution that can read its few input channels plain.
     pub fn is_stem(&self, block: usize) -> bool {
         matches!(self, Self::Conv(conv) if conv.is_dense() && conv.inputs < block)
@@ -295,9 +325,10 @@ fn convolution(node: NodeView) -> Result<Conv, Skip> {
         conv.window.is_explicit() || !conv.window.is_dilated(),
         "the blocked kernel cannot work out SAME padding with a dilation",
     )?;
-    if conv.is_transposed() && conv.window.extents.len() <= 2 {
+    require(conv.window.extents.len() < 3 || conv.window.taps() <= MOST_VOLUME_TAPS, "its kernel is too large")?;
+    if conv.is_transposed() {
         require(
-            conv.window.extents.iter().map(|extent| extent.stride).product::<usize>() <= MOST_PHASES,
+            conv.window.extents.iter().map(|extent| extent.stride).fold(1, usize::saturating_mul) <= MOST_PHASES,
             "its stride is too large",
         )?;
         let phases = needed(Phase::of_transposed(&conv), "its kernel is too large")?;

@@ -1,6 +1,7 @@
 //! What each node costs plain and blocked, and what a reorder costs.
 
 use super::candidates::{Form, Operand};
+use super::volumes::Volume;
 use crate::cost::{ConvShape, Unit, Work};
 use crate::ir::{Dim, NodeView, Op, Value};
 use crate::ops::{self, Activation, Conv};
@@ -84,6 +85,12 @@ fn convolution(machine: &Machine, node: NodeView, conv: &Conv) -> Option<[Work; 
     if conv.is_transposed() && conv.window.is_strided() {
         let len = padded_len(machine, result);
         blocked = blocked + machine.interleave(len) + machine.pass(len) * conv.window.extents.len() as f64;
+    }
+    // Where Winograd can take their place, it saves more than these cost.
+    if conv.inputs / conv.group < machine.lanes() || conv.window.is_strided() {
+        blocked = blocked
+            + Volume::new(&conv.window, input.shape()?)
+                .map_or_else(Work::default, |volume| volume.shifting(machine, &shape));
     }
     let plain = if machine.is_blocked_at_load(conv) {
         blocked + reorder(machine, input) + reorder(machine, result) + machine.view()

@@ -11,6 +11,7 @@ mod phases;
 pub mod scheme;
 mod tiles;
 mod views;
+mod volumes;
 
 use anyhow::Result;
 use rustc_hash::FxHashSet;

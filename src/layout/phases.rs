@@ -16,7 +16,7 @@ const LONGEST: usize = 256;
 pub struct Phase {
     pub extent: Extent,
     /// Its taps, by the filter's.
-    mix: Matrix,
+    pub(super) mix: Matrix,
 }
 
 impl Phase {
@@ -53,10 +53,10 @@ impl Phase {
         (kernel <= LONGEST).then(|| (0..count as i64).map(phase).collect())?
     }
 
-    /// The phases of a ConvTranspose along its height and width.
-    pub fn of_transposed(conv: &Conv) -> Option<[Vec<Self>; 2]> {
-        let extra_padding = conv.output_padding.iter().rev().chain(&[0]).take(2).collect::<Vec<_>>();
-        let axis = |(extent, &extra): (Extent, &usize)| {
+    /// The phases of a ConvTranspose along each axis. A sequence gets a height too.
+    pub fn of_transposed(conv: &Conv) -> Option<Vec<Vec<Self>>> {
+        let height = (conv.window.extents.len() == 1).then_some((&Extent::POINT, &0));
+        let axis = |(extent, &extra): (&Extent, &usize)| {
             let [stride, dilation, before] = [extent.stride, extent.dilation, extent.before].map(|size| size as i64);
             let rest = (extent.span() + extra) as i64 - stride - before - extent.after as i64;
             Self::all(extent.stride, extent.kernel, rest, |phase, tap| {
@@ -64,15 +64,7 @@ impl Phase {
                 (position % stride == 0).then_some(position / stride)
             })
         };
-        conv.window
-            .as_2d()
-            .extents
-            .into_iter()
-            .zip(extra_padding.into_iter().rev())
-            .map(axis)
-            .collect::<Option<Vec<_>>>()?
-            .try_into()
-            .ok()
+        height.into_iter().chain(conv.window.extents.iter().zip(&conv.output_padding)).map(axis).collect()
     }
 
     /// The phases of a convolution at stride 1 over an input whose every pixel is repeated `factor` times. If it
@@ -98,37 +90,44 @@ impl Phase {
 }
 
 /// The blocked `conv`, whose window is ignored, computed as `phases` and cropped to `size`. It must have no Sum.
-pub fn polyphase(
+pub fn polyphase(builder: &mut Builder, conv: &Conv, phases: &[Vec<Phase>; 2], size: &[Dim]) -> Option<ValueId> {
+    let whole = interleaved(builder, conv, phases, &|builder, mixes, extents| {
+        let mixed = builder.mixed_conv(conv, mixes, extents, |_| true)?;
+        Some(builder.conv(&mixed))
+    })?;
+    builder.crop_blocked(whole, 0, size, &[])
+}
+
+/// Computes the phases of one row that have the same window, one after another in the channels, from their mixes.
+type Convolve<'a> = &'a dyn Fn(&mut Builder, &[Matrix], [Extent; 2]) -> Option<ValueId>;
+
+/// All phases of `conv`, each in its place.
+pub(super) fn interleaved(
     builder: &mut Builder,
     conv: &Conv,
     [rows, columns]: &[Vec<Phase>; 2],
-    size: &[Dim],
+    convolve: Convolve,
 ) -> Option<ValueId> {
     let distinct: Vec<&Phase> = Phase::distinct(rows).collect();
     let results: Vec<ValueId> =
-        distinct.iter().map(|row| one_row(builder, conv, row, columns)).collect::<Option<_>>()?;
+        distinct.iter().map(|row| one_row(builder, conv, row, columns, convolve)).collect::<Option<_>>()?;
     let in_turn: Vec<ValueId> = rows
         .iter()
         .map(|row| Some(results[distinct.iter().position(|other| *other == row)?]))
         .collect::<Option<_>>()?;
-    let whole = builder.interleave_rows(&in_turn, conv.input)?;
-    builder.crop_blocked(whole, 0, size, &[])
+    builder.interleave_rows(&in_turn, conv.input)
 }
 
 /// The rows of the output that belong to one phase of the height.
-fn one_row(builder: &mut Builder, conv: &Conv, row: &Phase, columns: &[Phase]) -> Option<ValueId> {
+fn one_row(builder: &mut Builder, conv: &Conv, row: &Phase, columns: &[Phase], convolve: Convolve) -> Option<ValueId> {
     // Neighbours with the same window are one convolution, unless groups would mix or work would be repeated.
     let can_stack = conv.group == 1 && Phase::distinct(columns).count() == columns.len();
     let mut computed: Vec<(&[Phase], ValueId)> = Vec::new();
     for run in columns.chunk_by(|a, b| can_stack && a.extent == b.extent) {
         let earlier = computed.iter().find(|(other, _)| *other == run).map(|found| found.1);
         let result = earlier.or_else(|| {
-            let (extents, mixes) = (
-                [row.extent, run[0].extent],
-                run.iter().map(|column| row.mix.kronecker(&column.mix)).collect::<Vec<_>>(),
-            );
-            let mixed = builder.mixed_conv(conv, &mixes, extents, |_| true)?;
-            Some(builder.conv(&mixed))
+            let mixes: Vec<Matrix> = run.iter().map(|column| row.mix.kronecker(&column.mix)).collect();
+            convolve(builder, &mixes, [row.extent, run[0].extent])
         })?;
         computed.push((run, result));
     }

@@ -80,6 +80,9 @@ pub fn band_taps(matrix: &Matrix) -> Vec<f64> {
 }
 
 impl Scheme {
+    /// A layer grows only if it is predicted to take at most this share of its time.
+    pub const CLEAR_GAIN: f64 = 0.92;
+
     /// `tile` outputs of a window. The taps of each phase of its stride form a filter of their own, and
     /// those are cut into pieces of at most `longest` taps.
     ///

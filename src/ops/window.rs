@@ -167,10 +167,18 @@ impl Window {
         self.extents.iter().map(|extent| extent.kernel).collect()
     }
 
-    /// A 1-D window as the width of a 2-D one. As the height it is slower.
+    /// A 1-D window as the width of a 2-D one. As the height it is slower. A 3-D window has no equal, and gives one with
+    /// the same taps and about the same work on slices that lie one below another.
     pub fn as_2d(&self) -> Self {
-        let height = (self.extents.len() == 1).then_some(Extent::POINT);
-        Self { extents: height.into_iter().chain(self.extents.iter().copied()).collect(), padding: self.padding }
+        let extents = match self.extents[..] {
+            [width] => vec![Extent::POINT, width],
+            [depth, height, width] => {
+                let (kernel, stride) = (depth.kernel * height.kernel, depth.stride * height.stride);
+                vec![Extent { kernel, stride, before: kernel - 1, ..Extent::POINT }, width]
+            }
+            _ => self.extents.clone(),
+        };
+        Self { extents, padding: self.padding }
     }
 
     pub fn output(&self, input: &[Dim]) -> Vec<Dim> {

@@ -173,8 +173,17 @@ impl<'m> Builder<'m> {
 
     /// The nodes added so far.
     pub fn nodes(&self) -> impl Iterator<Item = NodeView<'_>> {
-        let ids = (self.model().node_limit()..).map(NodeId::new);
-        ids.zip(&self.patch.nodes).map(|(id, node)| NodeView { id, node, scope: self.scope() })
+        self.nodes_from(0)
+    }
+
+    pub fn node_count(&self) -> usize {
+        self.patch.nodes.len()
+    }
+
+    /// The nodes added since there were `first`.
+    pub fn nodes_from(&self, first: usize) -> impl Iterator<Item = NodeView<'_>> {
+        let ids = (self.model().node_limit() + first..).map(NodeId::new);
+        ids.zip(&self.patch.nodes[first..]).map(|(id, node)| NodeView { id, node, scope: self.scope() })
     }
 
     pub fn finish(self) -> Patch {

@@ -68,7 +68,7 @@ pub fn grouped(g: &mut Graph, x: &Value) -> Option<Value> {
 pub fn depthwise(g: &mut Graph, x: &Value) -> Option<Value> {
     let (group, multiplier) = (x.channels(), g.random.pick(&[1, 1, 1, 1, 2, 3, 4, 8]));
     let conv = Conv { window: Window::any(g, x, &KERNELS, true), channels: group * multiplier, group };
-    if x.rank() == 3 || g.random.percent(75) {
+    if x.rank() != 4 || g.random.percent(75) {
         return Some(conv.add(g, x));
     }
     // TensorFlow stores the filter as HWIM.

@@ -265,10 +265,16 @@ pub fn generate(seed: u64, steps: &[u64]) -> Sample {
 
 /// One or two inputs of one batch and space, and their declarations.
 fn inputs(random: &Random, float: &str, channels_last: bool) -> (Vec<Value>, String) {
-    let rank = if random.percent(15) { 3 } else { 4 };
-    let (open_batch, open_space, even) = (random.percent(45), random.percent(45), random.percent(40));
+    let rank = random.weighted(&[(3, 3), (14, 4), (3, 5)]);
+    let (open_batch, open_space, even) =
+        (random.percent(45), random.percent(if rank == 5 { 5 } else { 45 }), random.percent(40));
     let batch = if open_batch { [1, random.range(2, 3)] } else { [random.pick(&[1, 1, 1, 2]); 2] };
-    let size = || if even { random.pick(&[4, 6, 8, 12]) } else { random.range(1, 13) } * if rank == 3 { 3 } else { 1 };
+    let edge = || if even { random.pick(&[4, 6, 8, 12]) } else { random.range(1, 13) };
+    let size = || match rank {
+        3 => 3 * edge(),
+        4 => edge(),
+        _ => edge().div_ceil(2),
+    };
     let mut dims = vec![batch, [0; 2]];
     dims.extend((2..rank).map(|_| if open_space && random.percent(85) { [size(), size()] } else { [size(); 2] }));
 
@@ -277,7 +283,7 @@ fn inputs(random: &Random, float: &str, channels_last: bool) -> (Vec<Value>, Str
         Value { name: name.to_owned(), dims: dims.clone(), channels_last }.with_channels(channels)
     };
     let inputs: Vec<Value> = ["x", "z"][..if random.percent(15) { 2 } else { 1 }].iter().copied().map(input).collect();
-    let symbols = if random.percent(80) { ["N", "C", "H", "W"] } else { ["?"; 4] };
+    let symbols = if random.percent(80) { ["N", "C", "H", "W", "D"] } else { ["?"; 5] };
     let declare = |x: &Value| {
         let dim = |axis: usize| match x.dims[axis] {
             [first, second] if first == second => first.to_string(),

@@ -2,12 +2,13 @@
 
 use std::hash::{Hash, Hasher};
 
-use super::{Lowering, lifted};
+use super::{Lowering, as_map};
 use crate::cost::{ConvShape, Unit, Work};
 use crate::ir::{Dim, NodeView, ValueId};
 use crate::layout::channels::{Blocked, Part, lanes_in_groups, lanes_of};
 use crate::layout::costs::{Grouping, reorder};
 use crate::layout::phases::{Phase, polyphase};
+use crate::layout::volumes::Volume;
 use crate::ops::{self, Conv, Extent, Window};
 use crate::tensor::{FilterKind, Lanes, Tensor};
 
@@ -36,8 +37,10 @@ pub struct Layer {
     weight: Tensor,
     bias: Vec<f64>,
     window: Window,
-    /// Of a ConvTranspose, with the size of its output.
-    phases: Option<([Vec<Phase>; 2], Vec<Dim>)>,
+    /// Of a ConvTranspose, with the shape of its output.
+    phases: Option<(Vec<Vec<Phase>>, Vec<Dim>)>,
+    /// Of a 3-D convolution, for which `window` is only an estimate.
+    volume: Option<Volume>,
 }
 
 impl Layer {
@@ -45,19 +48,22 @@ impl Layer {
         let (conv, weight, bias) = Conv::with_constants(node)?;
         let (window, depth) = (conv.window.as_2d(), conv.inputs / conv.group);
         let dims = [vec![conv.outputs, depth], window.kernel()].concat();
+        let volume = Volume::new(&conv.window, node.shape(0)?);
         if !conv.is_transposed() {
-            return Some(Self { weight: weight.reshaped(dims), bias, window, phases: None });
+            // A window that keeps to its row needs nothing more than a map does.
+            let volume = volume.filter(|volume| volume.extents[..2] != [Extent::POINT; 2]);
+            return Some(Self { weight: weight.reshaped(dims), bias, window, phases: None, volume });
         }
         let by_group = weight.reshaped(vec![conv.group, depth, conv.outputs / conv.group, window.taps()]);
-        let phases = Some((Phase::of_transposed(&conv)?, lifted(node.result_shape()?)[2..].to_vec()));
-        Some(Self { weight: by_group.transposed(&[0, 2, 1, 3]).reshaped(dims), bias, window, phases })
+        let phases = Some((Phase::of_transposed(&conv)?, node.result_shape()?.to_vec()));
+        Some(Self { weight: by_group.transposed(&[0, 2, 1, 3]).reshaped(dims), bias, window, phases, volume })
     }
 
     /// `x * scale + shift` for each channel, as a depthwise layer.
     pub fn per_channel(channels: usize, scale: impl Fn(usize) -> f64, shift: impl Fn(usize) -> f64) -> Self {
         let scales: Vec<f32> = (0..channels).map(|channel| scale(channel) as f32).collect();
         let weight = Tensor::from_f32(vec![channels, 1, 1, 1], &scales);
-        Self { weight, bias: (0..channels).map(shift).collect(), window: Window::point(), phases: None }
+        Self { weight, bias: (0..channels).map(shift).collect(), window: Window::point(), phases: None, volume: None }
     }
 
     /// With every `count` of its `group` groups made one, by zero weights between them.
@@ -191,7 +197,7 @@ impl<'m> Lowering<'m> {
     /// Whether `layer`, with fewer inputs than a block, spends more on their padding than a reorder would take.
     fn repays_reorder(&self, node: NodeView, layer: &Layer) -> Option<bool> {
         let (machine, dims) = (&self.context.machine, layer.weight.dims());
-        let plain = ConvShape::sliding(&layer.window, node.shape(0)?, dims[1], dims[0], 1)?;
+        let plain = ConvShape::sliding(&layer.window, &as_map(node.shape(0)?), dims[1], dims[0], 1)?;
         let padded = ConvShape { inputs: self.block, ..plain };
         let reordered = machine.conv(&plain) + reorder(machine, node.value(0)?);
         Some(self.context.options.cost_model && self.context.pays(machine.conv(&padded), reordered))
@@ -218,10 +224,10 @@ impl<'m> Lowering<'m> {
                     &[],
                 )?
             }
-            _ => self.plain_2d(node.input(0)?),
+            _ => self.plain_2d(node.input(0)?)?,
         };
         let conv = self.prepare(&layer, input, lanes, lanes_of(0..layer.weight.dims()[1], 1), FilterKind::OihwBo, 1)?;
-        Some(self.builder.conv(&conv))
+        self.emit(&layer, &conv)
     }
 
     /// One convolution for each part of `input`, chained through Sum, or one for all if joining them is cheaper.
@@ -310,9 +316,15 @@ impl<'m> Lowering<'m> {
     }
 
     fn emit(&mut self, layer: &Layer, conv: &Conv) -> Option<ValueId> {
-        match &layer.phases {
-            Some((phases, size)) => polyphase(&mut self.builder, conv, phases, size),
-            None => Some(self.builder.conv(conv)),
+        match (&layer.phases, layer.volume) {
+            (Some((phases, shape)), Some(volume)) => {
+                volume.polyphase(&mut self.builder, self.context, conv, phases, &shape[2..])
+            }
+            (Some((phases, shape)), None) => {
+                polyphase(&mut self.builder, conv, phases[..].try_into().ok()?, &as_map(shape)[2..])
+            }
+            (None, Some(volume)) => volume.convolve(&mut self.builder, self.context, conv),
+            (None, None) => Some(self.builder.conv(conv)),
         }
     }
 }

@@ -2,7 +2,7 @@
 //! of the real storage, or better, a depthwise convolution.
 
 use super::conv::Layer;
-use super::{Lowering, lifted};
+use super::{Lowering, as_map};
 use crate::ir::{Attribute, Dim, NodeView, Op, ValueId};
 use crate::layout::candidates::Operand;
 use crate::layout::channels::{Blocked, Part};
@@ -76,6 +76,8 @@ impl<'m> Lowering<'m> {
                 Operand::Constant => {
                     (kind, self.pack(node.constant(index)?, node.result_shape()?.len(), lanes.clone()).value)
                 }
+                // With five axes it would give them to the result too.
+                Operand::Scalar if node.rank(index)? > 4 => (kind, self.plain_2d(value)?),
                 Operand::Scalar | Operand::Shared => (kind, self.plain(value)),
             });
         }
@@ -112,7 +114,7 @@ impl<'m> Lowering<'m> {
     /// The operator on views. The runtime is slow on runs as short as a block, so an operand that would repeat along
     /// a row is first spread over one.
     fn broadcast(&mut self, node: NodeView, operands: &[(Operand, ValueId)]) -> Option<ValueId> {
-        let result = lifted(node.result_shape()?);
+        let result = as_map(node.result_shape()?);
         let sources: Vec<ValueId> =
             operands.iter().filter(|operand| operand.0 == Operand::Blocked).map(|operand| operand.1).collect();
         let mut views = Vec::new();
@@ -122,8 +124,9 @@ impl<'m> Lowering<'m> {
                 Operand::Blocked | Operand::Constant => self.builder.storage(value)?,
                 Operand::Shared => {
                     let (own, rank) = (self.builder.shape(value)?.len(), node.result_shape()?.len());
-                    let axes: Vec<usize> = (0..rank - own).chain((rank == 3).then_some(2)).collect();
-                    let map = if axes.is_empty() { value } else { self.builder.unsqueeze(value, &axes) };
+                    let axes: Vec<usize> = (0..rank - own).collect();
+                    let full = if axes.is_empty() { value } else { self.builder.unsqueeze(value, &axes) };
+                    let map = self.plain_2d(full)?;
                     let filled = self.builder.fill_lanes(map)?;
                     self.builder.storage(filled)?
                 }
@@ -177,7 +180,7 @@ impl<'m> Lowering<'m> {
             _ => self.apply(node, lanes, |this, operand| this.redo(operand, lanes)),
         };
         self.builder.move_to(anchor);
-        let mut shape = lifted(node.result_shape()?);
+        let mut shape = as_map(node.result_shape()?);
         shape[1] = lanes.len().into();
         self.builder.assume_shape(redone?, shape);
         redone

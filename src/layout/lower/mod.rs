@@ -40,12 +40,13 @@ pub struct Lowering<'m> {
     reasons: Vec<Reason>,
 }
 
-/// `[N, C, W]` as `[N, C, 1, W]`.
-fn lifted(shape: &[Dim]) -> Vec<Dim> {
-    if let [batch, channels, width] = shape {
-        vec![batch.clone(), channels.clone(), Dim::ONE, width.clone()]
-    } else {
-        shape.to_vec()
+/// `[N, C, W]` as `[N, C, 1, W]`, and `[N, C, D, H, W]` as `[N, C, D*H, W]`.
+fn as_map(shape: &[Dim]) -> Vec<Dim> {
+    match shape {
+        [batch, channels, outer @ .., width] => {
+            vec![batch.clone(), channels.clone(), Dim::product(outer), width.clone()]
+        }
+        _ => shape.to_vec(),
     }
 }
 
@@ -69,7 +70,7 @@ impl<'m> Lowering<'m> {
         for (value, result) in writes.into_iter().zip(results) {
             let logical = &node.model()[value];
             for part in &result.parts {
-                let mut shape = lifted(logical.shape().unwrap_or_default());
+                let mut shape = as_map(logical.shape().unwrap_or_default());
                 shape[1] = part.lanes.len().into();
                 self.builder.assume_shape(part.value, shape);
                 // Nothing is known of the holes beyond what was inferred for the blocked tensor.
@@ -152,7 +153,11 @@ impl<'m> Lowering<'m> {
                 };
                 self.builder.move_to(node);
                 let plain = self.exit(&blocked, false)?;
-                let plain = if logical.shape()?.len() == 3 { self.builder.squeeze(plain, &[2]) } else { plain };
+                let plain = match logical.shape()? {
+                    [_, _, _] => self.builder.squeeze(plain, &[2]),
+                    [_, _, _, _] => plain,
+                    volume => self.builder.reshape(plain, volume, &[])?,
+                };
                 self.builder.replace(value, plain);
                 self.reasons.push(explain::exit(self.context, node, logical, used));
             }
@@ -173,12 +178,11 @@ impl<'m> Lowering<'m> {
     }
 
     /// [`plain`](Self::plain), with four axes.
-    fn plain_2d(&mut self, value: ValueId) -> ValueId {
+    fn plain_2d(&mut self, value: ValueId) -> Option<ValueId> {
         let value = self.plain(value);
-        if self.builder.value(value).shape().is_some_and(|shape| shape.len() == 3) {
-            self.builder.unsqueeze(value, &[2])
-        } else {
-            value
+        match &self.builder.shape(value)?[..] {
+            [_, _, _] => Some(self.builder.unsqueeze(value, &[2])),
+            shape => self.builder.reshape(value, &as_map(shape), &[]),
         }
     }
 
@@ -191,7 +195,7 @@ impl<'m> Lowering<'m> {
         let part = match logical.constant() {
             Some(tensor) => self.pack(tensor, tensor.dims().len(), lanes_of(0..channels(logical).ok()?, self.block)),
             None => {
-                let plain = self.plain_2d(value);
+                let plain = self.plain_2d(value)?;
                 self.reasons.push(explain::entry(self.context, self.builder.anchor(), logical));
                 self.enter(plain)?
             }
@@ -203,9 +207,11 @@ impl<'m> Lowering<'m> {
     /// A constant, broadcast to `rank` axes, in `lanes`.
     fn pack(&mut self, tensor: &Tensor, rank: usize, lanes: Lanes) -> Part {
         let mut offsets = [vec![vec![0]; rank - tensor.dims().len()], tensor.offsets()].concat();
-        if rank == 3 {
-            offsets.insert(2, vec![0]);
-        }
+        let nested = |outer: Vec<isize>, inner: Vec<isize>| {
+            outer.iter().flat_map(|row| inner.iter().map(move |at| row + at)).collect()
+        };
+        let rows = offsets.drain(2..rank - 1).fold(vec![0], nested);
+        offsets.insert(2, rows);
         offsets[1] = lanes.iter().map(|lane| lane.map_or(HOLE, |channel| offsets[1][channel as usize])).collect();
         let dims = offsets.iter().map(Vec::len).collect();
         let packed = tensor.packed(offsets, &Blocking { order: vec![0, 1, 2, 3], blocks: vec![(1, self.block)] });

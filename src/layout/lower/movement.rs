@@ -4,6 +4,7 @@ use super::Lowering;
 use crate::ir::{Attribute, Dim, NodeView, Op, ValueId};
 use crate::layout::channels::{Blocked, Part, lanes_of};
 use crate::ops::{Bilinear, BlockMove, Extent, Pad, Pool, Resize, Slice, Window};
+use crate::rewrite::Builder;
 use crate::tensor::Lanes;
 
 /// Where a logical axis lies in the storage of a blocked tensor.
@@ -12,32 +13,62 @@ fn stored_axis(axis: usize, rank: usize) -> usize {
 }
 
 impl<'m> Lowering<'m> {
-    /// A blocked operator that stands in for `node`, on each part of its input.
-    fn on_each_part(&mut self, node: NodeView, op: Op, attributes: &[Attribute]) -> Option<Blocked> {
-        self.each_part(node.input(0)?, |this, part| {
-            this.builder.node(op.clone(), &[Some(part.value)], attributes.to_vec(), 1, true).pop()
+    /// A blocked operator that stands in for `node`, on each part of its input. Each axis has a setting, of which `idle`
+    /// changes nothing. A volume takes two steps: within its slices, and along its depth.
+    fn on_each_part<T: Copy + PartialEq>(
+        &mut self,
+        node: NodeView,
+        op: Op,
+        (settings, idle): (&[T], T),
+        attributes: impl Fn([T; 2]) -> Vec<Attribute>,
+    ) -> Option<Blocked> {
+        let step = |pair: [T; 2]| {
+            let (op, attributes) = (op.clone(), attributes(pair));
+            move |builder: &mut Builder, map: ValueId| builder.node(op, &[Some(map)], attributes, 1, true).pop()
+        };
+        self.each_part(node.input(0)?, |Self { builder, .. }, part| match *settings {
+            [width] => step([idle, width])(builder, part.value),
+            [height, width] => step([height, width])(builder, part.value),
+            [depth, height, width] => {
+                let (slices, mut volume) = (node.shape(0)?[2].size()?, part.value);
+                if [height, width] != [idle; 2] {
+                    volume = builder.in_slices(volume, slices, step([height, width]))?;
+                }
+                if depth != idle {
+                    let (columns, map) =
+                        (builder.blocked_shape(volume)?.3.size()?, builder.slices_as_rows(volume, slices)?);
+                    let result = step([depth, idle])(builder, map)?;
+                    volume = builder.rows_as_slices(result, columns)?;
+                }
+                Some(volume)
+            }
+            _ => None,
         })
     }
 
     pub fn pool(&mut self, node: NodeView, pool: &Pool) -> Option<Blocked> {
         let op = if pool.is_max { Op::BlockedMaxPool } else { Op::BlockedAveragePool };
-        self.on_each_part(node, op, &Pool { window: pool.window.as_2d(), ..*pool }.attributes())
+        self.on_each_part(node, op, (&pool.window.extents, Extent::POINT), |extents| {
+            Pool { window: Window { extents: extents.into(), ..pool.window }, ..*pool }.attributes()
+        })
     }
 
     pub fn global_pool(&mut self, node: NodeView, is_max: bool) -> Option<Blocked> {
-        self.on_each_part(node, if is_max { Op::BlockedGlobalMaxPool } else { Op::BlockedGlobalAveragePool }, &[])
+        let op = if is_max { Op::BlockedGlobalMaxPool } else { Op::BlockedGlobalAveragePool };
+        self.on_each_part(node, op, (&vec![true; node.rank(0)? - 2], false), |_| Vec::new())
     }
 
     pub fn upsample(&mut self, node: NodeView, resize: &Resize) -> Option<Blocked> {
-        let scales = [&vec![1; 4 - resize.factors.len()], &resize.factors[..]].concat();
-        let mut attributes = vec![Attribute::new("scales", &scales[..])];
-        if let Some(coordinates) = resize.linear {
-            attributes.extend([
-                Attribute::new("mode", "linear"),
-                Attribute::new("coordinate_transformation_mode", coordinates),
-            ]);
-        }
-        self.on_each_part(node, Op::BlockedUpsample, &attributes)
+        self.on_each_part(node, Op::BlockedUpsample, (&resize.factors[2..], 1), |[rows, columns]| {
+            let mut attributes = vec![Attribute::new("scales", &[1, 1, rows, columns][..])];
+            if let Some(coordinates) = resize.linear {
+                attributes.extend([
+                    Attribute::new("mode", "linear"),
+                    Attribute::new("coordinate_transformation_mode", coordinates),
+                ]);
+            }
+            attributes
+        })
     }
 
     pub fn select(&mut self, node: NodeView<'m>, picks: &[Vec<usize>]) -> Option<Vec<Blocked>> {

@@ -6,13 +6,12 @@ use rustc_hash::FxHashMap;
 
 use super::plan::{Layer, Plan, Schemes};
 use crate::cost::ConvShape;
+use crate::layout::scheme::Scheme;
 use crate::ops::Extent;
 use crate::rewrite::Context;
 use crate::target::Machine;
 
-/// A layer grows only if it is predicted to take at most this share of its time.
-pub const CLEAR_GAIN: f64 = 0.92;
-/// The same for a batch of unknown size. That is priced as one image, and gains more on several.
+/// [`Scheme::CLEAR_GAIN`] for a batch of unknown size. That is priced as one image, and gains more on several.
 const GAIN_ON_ONE_IMAGE: f64 = 0.97;
 /// A step is paired with one along the other axis only if, alone, it takes at most this share.
 const PROMISING: f64 = 1.1;
@@ -94,8 +93,10 @@ impl Choices {
             let is_promising = |priced: &&(f64, Plan)| priced.0 < PROMISING * direct || is_scattered;
             single[axis].iter().filter(is_promising).map(|priced| &priced.1.steps[0])
         };
-        let nested: Vec<_> =
-            steps(0).flat_map(|height| steps(1).flat_map(|width| Plan::nested(height, width))).map(price).collect();
+        let nested: Vec<_> = steps(0)
+            .flat_map(|height| steps(1).flat_map(|width| Plan::nested(layer, height, width)))
+            .map(price)
+            .collect();
         let plans = single.into_iter().flatten().chain(nested);
         let mut methods: Vec<(f64, Method)> = plans.map(|(time, plan)| (time, Method::Winograd(plan))).collect();
         methods.extend((0..2).filter_map(|axis| Some((self.split_cost(layer, axis)?, Method::Split(axis)))));
@@ -107,7 +108,7 @@ impl Choices {
                 .enumerate()
                 .for_each(|(index, method)| method.0 = direct * scattered(index) as f64 / 2000.0);
         }
-        let most = if layer.is_batch_known { CLEAR_GAIN } else { GAIN_ON_ONE_IMAGE };
+        let most = if layer.is_batch_known { Scheme::CLEAR_GAIN } else { GAIN_ON_ONE_IMAGE };
         methods.retain(|method| method.0 < most * direct);
         methods.sort_by(|a, b| a.0.total_cmp(&b.0));
         methods

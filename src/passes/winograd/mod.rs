@@ -23,12 +23,13 @@ const MOST_TAPS: usize = 1024;
 const LONGEST_STRIDE: usize = 2;
 const LONGEST_DILATION: usize = 64;
 
-/// Visits each convolution once, so that those it makes are not taken apart again.
+/// Visits each convolution once, so that those it makes are not taken apart again. Counts the layers of the original.
 pub fn transform(model: &mut Model, context: &Context) -> Result<usize> {
     if context.options.optimize_for == Goal::Size {
         return Ok(0);
     }
-    let (mut count, mut once, mut repeated) = (0, Choices::new(context), Choices::repeated(context));
+    let (mut once, mut repeated) = (Choices::new(context), Choices::repeated(context));
+    let mut layers = context.journal.record(|entries| entries.transformed_volumes.clone());
     let may_branch = context.may_branch(model);
     for node in model.deep_order(GraphId::MAIN) {
         let is_in_loop = model[node].graph != GraphId::MAIN && !model[model[node].graph].inputs.is_empty();
@@ -38,6 +39,7 @@ pub fn transform(model: &mut Model, context: &Context) -> Result<usize> {
         let node =
             threshold.flatten().and_then(|threshold| small_inputs::branch(model, node, threshold)).unwrap_or(node);
         if let Some(patch) = model.is_live(node).then(|| rewrite(context, choices, model.view(node))).flatten() {
+            layers.insert(model[node].origin.name.clone());
             let first_new = model.node_limit();
             // The last step of a transform may be able to take the activation back.
             for node in patch.apply(model).into_iter().filter(|node| node.index() >= first_new) {
@@ -46,10 +48,9 @@ pub fn transform(model: &mut Model, context: &Context) -> Result<usize> {
                     fused.apply(model);
                 }
             }
-            count += 1;
         }
     }
-    Ok(count)
+    Ok(layers.len())
 }
 
 /// The nanoseconds that the blocked convolution `node` will take, by its best method or directly.
@@ -72,14 +73,16 @@ fn candidate(context: &Context, node: NodeView) -> Option<Conv> {
 fn rewrite(context: &Context, choices: &mut Choices, node: NodeView) -> Option<Patch> {
     let conv = candidate(context, node)?;
     let mut builder = Builder::at(node);
-    let result = faster(choices, &mut builder, &conv)?;
+    let result = faster(context, choices, &mut builder, &conv)?;
     builder.replacing(node, result)
 }
 
 /// `conv` by the best method that can be built. What a failed attempt leaves behind has no reader, and is swept away.
-fn faster(choices: &mut Choices, builder: &mut Builder, conv: &Conv) -> Option<ValueId> {
+fn faster(context: &Context, choices: &mut Choices, builder: &mut Builder, conv: &Conv) -> Option<ValueId> {
     let input = builder.shape(conv.input)?;
-    let layer = Layer::of(conv, &input)?;
+    let is_product =
+        context.journal.record(|entries| entries.transformed_volumes.contains(&builder.anchor().origin.name));
+    let layer = Layer { is_product, ..Layer::of(conv, &input)? };
     choices.methods(&layer).iter().take(8).find_map(|(_, method)| match method {
         Method::Winograd(plan) => build::build(builder, conv, plan, &conv.output(&input[2..])),
         Method::Split(axis) => {
@@ -90,7 +93,7 @@ fn faster(choices: &mut Choices, builder: &mut Builder, conv: &Conv) -> Option<V
                 let (mix, extents) = conv.window.mix_along(*axis, &picks, extent);
                 let part = builder.mixed_conv(conv, &[mix], extents, |_| extent == outer)?;
                 let part = Conv { sum, activation: conv.activation.filter(|_| extent == middle), ..part };
-                sum = Some(faster(choices, builder, &part).unwrap_or_else(|| builder.conv(&part)));
+                sum = Some(faster(context, choices, builder, &part).unwrap_or_else(|| builder.conv(&part)));
             }
             sum
         }

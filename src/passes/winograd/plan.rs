@@ -15,6 +15,8 @@ use crate::tensor::Matrix;
 /// sum.
 const MOST_POINTS: usize = 8;
 const MOST_POINTS_2D: usize = 48;
+/// The same for a layer whose third axis is transformed already.
+const MOST_POINTS_3D: usize = 36;
 /// The pieces of a longer kernel must share their transform, or they would take too many nodes.
 const LONGEST_CUT: usize = 11;
 /// Banding makes a dilation and pads of this many rows.
@@ -64,6 +66,8 @@ pub struct Layer {
     pub is_batch_known: bool,
     pub has_sum: bool,
     pub has_activation: bool,
+    /// Whether it is one of the products that a volume's transform has left.
+    pub is_product: bool,
 }
 
 impl Layer {
@@ -74,6 +78,7 @@ impl Layer {
             is_batch_known: input[0].known().is_some(),
             has_sum: conv.sum.is_some(),
             has_activation: conv.activation.is_some(),
+            is_product: false,
         })
     }
 
@@ -113,8 +118,9 @@ impl Plan {
     }
 
     /// The plans that nest a step along the height and one along the width.
-    pub fn nested(height: &Step, width: &Step) -> impl Iterator<Item = Self> + use<> {
-        let is_accurate = width.scheme.points * height.scheme.points <= MOST_POINTS_2D;
+    pub fn nested(layer: &Layer, height: &Step, width: &Step) -> impl Iterator<Item = Self> + use<> {
+        let most = if layer.is_product { MOST_POINTS_3D } else { MOST_POINTS_2D };
+        let is_accurate = width.scheme.points * height.scheme.points <= most;
         let orders =
             [is_accurate.then_some([height, width]), (is_accurate && width.is_banded).then_some([width, height])];
         orders.map(|steps| Some(Self { steps: steps?.map(Step::clone).into() })).into_iter().flatten()

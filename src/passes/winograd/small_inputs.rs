@@ -1,9 +1,10 @@
 //! On a small map, larger filters take longer to read than their products save. So where sizes are dynamic, an If
 //! keeps the direct convolution for such maps.
 
-use super::choice::{CLEAR_GAIN, Choices};
+use super::choice::Choices;
 use super::plan::Layer;
 use crate::ir::{GraphId, Model, NodeId, NodeView};
+use crate::layout::scheme::Scheme;
 use crate::rewrite::{Builder, Context};
 
 /// The direct filter is kept only where it can save this many nanoseconds.
@@ -26,7 +27,7 @@ pub fn threshold(context: &Context, choices: &mut Choices, node: NodeView) -> Op
     let times: Vec<(Layer, f64, f64)> = std::iter::successors(shrunk(&layer), shrunk)
         .map(|small| (small, choices.time_at(&layer, small.shape.size), machine.time(machine.conv(&small.shape))))
         .collect();
-    let (largest, ..) = times.iter().find(|(_, transformed, direct)| *transformed > CLEAR_GAIN * direct)?;
+    let (largest, ..) = times.iter().find(|(_, transformed, direct)| *transformed > Scheme::CLEAR_GAIN * direct)?;
     let may_lose = times.iter().any(|(_, transformed, direct)| transformed - direct > CLEAR_LOSS);
     may_lose.then(|| largest.shape.input_len() as i64)
 }
