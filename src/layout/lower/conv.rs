@@ -184,10 +184,7 @@ impl<'m> Lowering<'m> {
     /// A convolution without groups, with its outputs in `lanes`.
     pub fn dense_node(&mut self, node: NodeView<'m>, lanes: &Lanes) -> Option<ValueId> {
         let (layer, input) = (Layer::of(node)?, node.input(0)?);
-        if layer.weight.dims()[1] < self.block
-            && layer.phases.is_none()
-            && (!self.comes_blocked(input) || self.repays_reorder(node, &layer)?)
-        {
+        if layer.weight.dims()[1] < self.block && (!self.comes_blocked(input) || self.repays_reorder(node, &layer)?) {
             return self.stem(node, layer, lanes);
         }
         let input = self.read(input)?;
@@ -209,7 +206,7 @@ impl<'m> Lowering<'m> {
         let (width, channels) = (layer.window.extents[1], layer.weight.dims()[1]);
         let input = match node.private_source(0).filter(is_channels_last) {
             // Channels last is one channel of wider rows, so no Transpose is needed.
-            Some(source) if layer.window.is_explicit() && width.dilation == 1 => {
+            Some(source) if layer.window.is_explicit() && width.dilation == 1 && layer.phases.is_none() => {
                 let [kernel, stride, before, after] =
                     [width.kernel, width.stride, width.before, width.after].map(|size| size * channels);
                 layer.window.extents[1] = Extent { kernel, stride, dilation: 1, before, after };
@@ -317,9 +314,7 @@ impl<'m> Lowering<'m> {
 
     fn emit(&mut self, layer: &Layer, conv: &Conv) -> Option<ValueId> {
         match (&layer.phases, layer.volume) {
-            (Some((phases, shape)), Some(volume)) => {
-                volume.polyphase(&mut self.builder, self.context, conv, phases, &shape[2..])
-            }
+            (Some((phases, shape)), Some(volume)) => volume.polyphase(&mut self.builder, conv, phases, &shape[2..]),
             (Some((phases, shape)), None) => {
                 polyphase(&mut self.builder, conv, phases[..].try_into().ok()?, &as_map(shape)[2..])
             }

@@ -57,11 +57,10 @@ impl Volume {
         Some(builder.finish_conv(conv, result))
     }
 
-    /// The same for a ConvTranspose, as its `phases` along each axis, with an output of `size`.
+    /// A ConvTranspose with an output of `size`, as its `phases` along each axis.
     pub fn polyphase(
         &self,
         builder: &mut Builder,
-        context: &Context,
         conv: &Conv,
         phases: &[Vec<Phase>],
         size: &[Dim],
@@ -73,7 +72,7 @@ impl Volume {
                 let extents = [plane.extent, height, width];
                 let rows = Extent { kernel: plane.extent.kernel * height.kernel, ..Extent::POINT };
                 let mixed = builder.mixed_conv(conv, &mixes, [rows, width], |_| true)?;
-                Self { extents, ..*self }.convolve(builder, context, &mixed)
+                Self { extents, ..*self }.shifted(builder, &mixed)
             })?;
             let count = plane.extent.output(&self.size[0].into()).size()?;
             let cropped =
