@@ -11,7 +11,9 @@ fn guessed(dims: &[Dim]) -> f64 {
 /// How many vectorized exponentials the function `op` takes as long as.
 fn transcendentals(op: &Op) -> Option<f64> {
     match op {
-        Op::Sigmoid | Op::Tanh | Op::Exp | Op::Erf | Op::Gelu | Op::MicrosoftGelu | Op::QuickGelu => Some(1.0),
+        Op::Sigmoid | Op::Tanh | Op::Exp | Op::Erf | Op::Gelu | Op::MicrosoftGelu | Op::QuickGelu | Op::Swish => {
+            Some(1.0)
+        }
         Op::Pow => Some(2.0),
         Op::Elu | Op::Selu => Some(8.0),
         Op::Softplus | Op::Mish => Some(50.0),

@@ -49,6 +49,7 @@ pub fn is_unary(op: &Op) -> bool {
             | Softplus
             | Softsign
             | Sqrt
+            | Swish
             | Tan
             | Tanh
             | ThresholdedRelu

@@ -4,8 +4,8 @@
 use rustc_hash::FxHashMap;
 
 use super::{
-    Conv, Reduce, blocked, contents, conv, elementwise, evaluate, is_elementwise, matmul, movement, pool, range,
-    recurrent, reduce, reshape, resize,
+    Conv, Reduce, attention, blocked, contents, conv, einsum, elementwise, evaluate, is_elementwise, matmul, movement,
+    pool, range, recurrent, reduce, reshape, resize,
 };
 use crate::ir::{
     Declared, DeclaredDim, Dim, Epoch, Facts, GraphId, Model, NodeId, NodeView, Op, Source, TRACKED, ValueId,
@@ -51,7 +51,7 @@ fn dtype(node: NodeView) -> Option<DType> {
         Op::IsInf | Op::IsNaN => Some(DType::BOOL),
         Op::Shape | Op::Size | Op::ArgMax | Op::ArgMin | Op::NonZero => Some(DType::I64),
         Op::Cast => given("to"),
-        Op::CastLike | Op::Where => node.dtype(1),
+        Op::CastLike | Op::Where | Op::RMSNormalization => node.dtype(1),
         Op::ConstantOfShape => evaluate::filler(node).map(|filler| filler.dtype()),
         Op::DequantizeLinear => given("output_dtype").or(node.dtype(1)),
         Op::QuantizeLinear if node.input(2).is_some() => node.dtype(2),
@@ -74,6 +74,8 @@ fn shape(node: NodeView) -> Option<Vec<Dim>> {
         Resize | Upsample | BlockedUpsample => resize::shape(node),
         ReorderInput | ReorderOutput => blocked::reorder_shape(node),
         MatMul | Gemm => matmul::shape(node),
+        Einsum => einsum::shape(node),
+        Attention => attention::shape(node),
         Reshape | Flatten | Squeeze | Unsqueeze | Shape | Size | ConstantOfShape | Expand | Range => {
             reshape::shape(node)
         }
@@ -85,6 +87,8 @@ fn shape(node: NodeView) -> Option<Vec<Dim>> {
         | LayerNormalization
         | GroupNormalization
         | LpNormalization
+        | RMSNormalization
+        | RotaryEmbedding
         | LRN
         | Softmax
         | LogSoftmax
@@ -103,6 +107,10 @@ fn shape(node: NodeView) -> Option<Vec<Dim>> {
         GridSample => {
             let (input, grid) = (node.shape(0)?.get(..2)?, node.shape(1)?);
             Some([input, grid.get(1..grid.len().checked_sub(1)?)?].concat())
+        }
+        RoiAlign => {
+            let size = ["output_height", "output_width"].map(|name| Dim::Known(node.int(name).unwrap_or(1)));
+            Some([&[node.shape(1)?.first()?.clone(), node.shape(0)?.get(1)?.clone()], &size[..]].concat())
         }
         _ => None,
     }

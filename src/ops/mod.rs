@@ -5,10 +5,12 @@
 
 mod activation;
 mod affine;
+mod attention;
 mod axes;
 mod blocked;
 mod contents;
 mod conv;
+mod einsum;
 mod elementwise;
 mod evaluate;
 mod infer;

@@ -4,7 +4,7 @@
 //! finite, and sums and products of finite values too. So is Exp, unless its input is bounded
 //! beyond what it can take, or visibly amplified.
 
-use super::{Activation, Affine, Conv, Pad, is_reshape};
+use super::{Activation, Affine, Conv, Pad, attention, is_reshape};
 use crate::ir::{NodeView, Op};
 use crate::tensor::Interval;
 
@@ -98,9 +98,10 @@ pub(super) fn infer(node: NodeView) -> Option<Interval> {
         Softmax => of(0).and(Some(Interval::UNIT)),
         Erf | Sin | Cos | Sign | Softsign => of(0).and(Some(Interval::new(-1.0, 1.0))),
         BatchNormalization => Affine::parse(node).and(finite()),
-        InstanceNormalization | LayerNormalization | GroupNormalization => {
+        InstanceNormalization | LayerNormalization | GroupNormalization | RMSNormalization => {
             finite().filter(|_| node.float("epsilon").is_none_or(|epsilon| epsilon > 0.0))
         }
+        Attention => finite().filter(|_| attention::hides_no_row(node)),
         LRN => {
             finite().filter(|_| node.float("bias").unwrap_or(1.0) > 0.0 && node.float("alpha").unwrap_or(0.0) >= 0.0)
         }
@@ -112,6 +113,11 @@ pub(super) fn infer(node: NodeView) -> Option<Interval> {
         | ConvTranspose
         | MatMul
         | Gemm
+        | Einsum
+        | RotaryEmbedding
+        | RoiAlign
+        | LpNormalization
+        | Swish
         | PRelu
         | Elu
         | Selu
