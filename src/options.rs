@@ -37,6 +37,12 @@ pub struct Options {
     pub stop_after: Option<String>,
 }
 
+impl Options {
+    pub(crate) fn skips(&self, pass: &str) -> bool {
+        self.skip.iter().any(|name| name == pass)
+    }
+}
+
 impl Default for Options {
     fn default() -> Self {
         Self {

@@ -131,6 +131,11 @@ impl Machine {
         self.spread(Self::traffic(floats), floats / GRAIN)
     }
 
+    /// A reorder of `floats` into or out of the blocked layout.
+    pub fn reorder(&self, floats: f64) -> Work {
+        self.pass(floats) * 1.2
+    }
+
     /// An operator that copies `floats` on one core, in runs of `run` floats.
     pub fn copy(&self, floats: f64, run: f64) -> Work {
         self.spread(Self::traffic(floats) + Unit::Run.times(floats / run.max(1.0)), 1.0)

@@ -19,7 +19,7 @@ fn padded_len(machine: &Machine, value: &Value) -> f64 {
 
 pub fn reorder(machine: &Machine, value: &Value) -> Work {
     let needs_pad = !channel_count(value).is_multiple_of(4);
-    machine.pass(padded_len(machine, value)) * if needs_pad { 1.6 } else { 1.2 }
+    machine.reorder(padded_len(machine, value)) * if needs_pad { 4.0 / 3.0 } else { 1.0 }
 }
 
 /// How a grouped convolution that is not depthwise gets to kernels that the runtime has.
@@ -78,6 +78,7 @@ fn convolution(machine: &Machine, node: NodeView, conv: &Conv) -> Option<[Work; 
     let shape = ConvShape::of(conv, input.shape()?)?;
     let mut blocked = match conv.group {
         _ if conv.is_depthwise() => machine.depthwise(&shape),
+        // Few inputs are read plain, but priced so, thin layers came out slower than the runtime's own.
         1 if conv.is_transposed() => machine.conv(&ConvShape { inputs: machine.padded(conv.inputs), ..shape }),
         1 => machine.conv(&shape),
         _ => Grouping::best(machine, &shape, input.is_finite(), false).1,
@@ -86,11 +87,11 @@ fn convolution(machine: &Machine, node: NodeView, conv: &Conv) -> Option<[Work; 
         let len = padded_len(machine, result);
         blocked = blocked + machine.interleave(len) + machine.pass(len) * conv.window.extents.len() as f64;
     }
-    // Where Winograd can take their place, it saves more than these cost.
-    if conv.inputs / conv.group < machine.lanes() || conv.window.is_strided() {
-        blocked = blocked
-            + Volume::new(&conv.window, input.shape()?)
-                .map_or_else(Work::default, |volume| volume.shifting(machine, &shape));
+    // Other volumes can take Winograd in place of the shifted copies, which saves more than those cost.
+    if let Some(volume) = Volume::new(&conv.window, input.shape()?)
+        && (conv.inputs / conv.group < machine.lanes() || conv.window.is_strided())
+    {
+        blocked = blocked + volume.shifting(machine, &shape);
     }
     let plain = if machine.is_blocked_at_load(conv) {
         blocked + reorder(machine, input) + reorder(machine, result) + machine.view()

@@ -158,7 +158,7 @@ fn run(model: &mut Model, context: &Context, stages: &[Stage]) -> Result<Control
     let options = context.options;
     for stage in stages {
         let mut rules = Vec::new();
-        for pass in stage.iter().copied().flatten().filter(|pass| !options.skip.iter().any(|name| name == pass.name)) {
+        for pass in stage.iter().copied().flatten().filter(|pass| !options.skips(pass.name)) {
             match pass.action {
                 Action::Rule(rule) => rules.push((pass.name, rule)),
                 Action::Sweep(sweep) => {

@@ -78,7 +78,7 @@ impl Lowering<'_> {
             return Some(blocked);
         }
         let len = holey.input_len();
-        let trip = machine.copy(len, len / held as f64) * 2.0 + machine.pass(len) * 2.4;
+        let trip = (machine.copy(len, len / held as f64) + machine.reorder(len)) * 2.0;
         if !self.context.pays(machine.conv(&holey), trip + machine.conv(&ConvShape { inputs: closed, ..*reader })) {
             return Some(blocked);
         }

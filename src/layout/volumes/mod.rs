@@ -88,7 +88,7 @@ impl Volume {
     /// Builds each way. Those that lose have no reader, and are swept away.
     fn cheapest(&self, builder: &mut Builder, context: &Context, conv: &Conv) -> Option<ValueId> {
         let may_transform = context.options.optimize_for == Goal::Speed
-            && !context.options.skip.iter().any(|pass| pass == "winograd")
+            && !context.options.skips("winograd")
             && conv.inputs / conv.group >= builder.block()
             && self.extents[0].stride == 1
             && builder.value(conv.input).is_finite();
