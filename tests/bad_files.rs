@@ -140,6 +140,23 @@ fn very_many_groups_or_parts_stay_plain() {
 }
 
 #[test]
+fn very_large_kernels_stay_whole() {
+    for (shape, lines) in [
+        ("1,16,65536,4", "y = Conv<dilations=[1,3], pads=[0,3,0,3]>(x, float[1,16,65536,3])"),
+        ("1,16,8,8", "y = ConvTranspose(x, float[16,1,256,256])"),
+        ("1,16,300,300,300", "y = ConvTranspose<pads=[250,250,250,0,0,0]>(x, float[16,16,2,2,2])"),
+        ("1,16,64,64,64", "y = Conv(x, float[1,16,64,2,64])"),
+        (
+            "1,16,200,200",
+            "a = Conv(x, float[16,16,1,1])\n b = Resize(a, _, float[4]{1,1,2,2})\n y = Conv(b, float[1,16,256,256])",
+        ),
+    ] {
+        let folder = rewritten(from_text(&format!("graph main (x: float[{shape}]) -> (y) {{ {lines} }}")));
+        assert!(folder.read("out.onnx").len() < 100 << 20, "{lines}");
+    }
+}
+
+#[test]
 fn a_node_with_too_many_outputs_passes_through() {
     let folder = rewritten(from_text(
         "graph main (x: float[1,32,16,16]) -> (y) {

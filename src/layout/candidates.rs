@@ -18,8 +18,6 @@ pub const MOST_PHASES: usize = 256;
 const LONGEST_GROUP: usize = 1 << 17;
 /// The height of a volume becomes a dilation and pads.
 const LONGEST_EDGE: usize = 4096;
-/// Taking such a kernel apart needs memory in the square of its taps.
-const MOST_VOLUME_TAPS: usize = 1024;
 
 pub enum Form {
     Conv(Conv),
@@ -325,7 +323,7 @@ fn convolution(node: NodeView) -> Result<Conv, Skip> {
         conv.window.is_explicit() || !conv.window.is_dilated(),
         "the blocked kernel cannot work out SAME padding with a dilation",
     )?;
-    require(conv.window.extents.len() < 3 || conv.window.taps() <= MOST_VOLUME_TAPS, "its kernel is too large")?;
+    require(conv.window.extents.len() < 3 || conv.window.taps() <= ops::MOST_MIXED_TAPS, "its kernel is too large")?;
     if conv.is_transposed() {
         require(
             conv.window.extents.iter().map(|extent| extent.stride).fold(1, usize::saturating_mul) <= MOST_PHASES,

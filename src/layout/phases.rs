@@ -4,7 +4,7 @@
 //! taps that are sums of the filter's. That covers ConvTranspose, and a Conv over a nearest Upsample.
 
 use crate::ir::{Dim, ValueId};
-use crate::ops::{Conv, Extent, Window};
+use crate::ops::{Conv, Extent, MOST_MIXED_TAPS, Window};
 use crate::rewrite::Builder;
 use crate::tensor::Matrix;
 
@@ -64,7 +64,14 @@ impl Phase {
                 (position % stride == 0).then_some(position / stride)
             })
         };
-        height.into_iter().chain(conv.window.extents.iter().zip(&conv.output_padding)).map(axis).collect()
+        let axes = height.into_iter().chain(conv.window.extents.iter().zip(&conv.output_padding)).map(axis);
+        axes.collect::<Option<Vec<_>>>().filter(|axes| Self::can_mix(axes))
+    }
+
+    /// Whether the kernel, and every phase of it, is small enough over all `axes`.
+    pub fn can_mix(axes: &[Vec<Self>]) -> bool {
+        let longest = |axis: &Vec<Self>| axis.iter().map(|phase| phase.mix.rows().max(phase.mix.columns())).max();
+        axes.iter().filter_map(longest).fold(1, usize::saturating_mul) <= MOST_MIXED_TAPS
     }
 
     /// The phases of a convolution at stride 1 over an input whose every pixel is repeated `factor` times. If it

@@ -39,7 +39,7 @@ pub use pool::{Pool, misjudged_pool};
 pub use reduce::{Reduce, softmax_axis};
 pub use reshape::{is_reshape, shape_axes, squeezed_axes};
 pub use resize::{Bilinear, Resize};
-pub use window::{Extent, Padding, Window};
+pub use window::{Extent, MOST_MIXED_TAPS, Padding, Window};
 
 /// Wider maps are left alone, as many rewrites make a table with an entry for every channel.
 pub const MOST_CHANNELS: usize = 1 << 16;

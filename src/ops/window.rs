@@ -5,6 +5,8 @@ use crate::tensor::Matrix;
 
 /// No real window has a larger kernel, stride, dilation or pad. The bound keeps their products from overflowing.
 const LARGEST: i64 = 1 << 20;
+/// A larger kernel is not taken apart or transformed. The matrices for that grow with the square of its taps.
+pub const MOST_MIXED_TAPS: usize = 1024;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Window {

@@ -2,7 +2,7 @@
 //! where that repays the extra nodes.
 
 use crate::ir::{Dim, NodeView, Op, ValueId};
-use crate::ops::{Conv, Extent, Pad, Window};
+use crate::ops::{Conv, Extent, MOST_MIXED_TAPS, Pad, Window};
 use crate::rewrite::{Builder, Context, Patch};
 use crate::tensor::Matrix;
 
@@ -65,7 +65,7 @@ fn columns_apart(builder: &mut Builder, conv: &Conv) -> Option<ValueId> {
     let (inputs, outputs) = (width.size()?, columns.output(&width).size()?);
     let is_wide =
         (2..=WIDEST_APART).contains(&kernel) && stride == 1 && dilation > 1 && 2 * (before + after) >= outputs;
-    (is_wide && conv.inputs / conv.group >= builder.block()).then_some(())?;
+    (is_wide && conv.inputs / conv.group >= builder.block() && conv.window.taps() <= MOST_MIXED_TAPS).then_some(())?;
 
     let reached = |tap: usize| {
         before.saturating_sub(tap * dilation)..(inputs + before).saturating_sub(tap * dilation).min(outputs)

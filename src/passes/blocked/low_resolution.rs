@@ -57,7 +57,7 @@ impl Plan {
         is_paired: [bool; 2],
     ) -> Option<Self> {
         let of_axis = |axis: usize| Phase::of_upsampled(whole.extents[axis], factors[axis], is_paired[axis]);
-        let phases = [of_axis(0)?, of_axis(1)?];
+        let phases = Some([of_axis(0)?, of_axis(1)?]).filter(|phases| Phase::can_mix(phases))?;
         let windows = Phase::distinct(&phases[0])
             .flat_map(|row| Phase::distinct(&phases[1]).map(|column| Window::new([row.extent, column.extent])));
         let shapes: Vec<ConvShape> = windows

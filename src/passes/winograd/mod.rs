@@ -10,7 +10,7 @@ use anyhow::Result;
 
 use super::blocked::fuse;
 use crate::ir::{GraphId, Model, NodeView, Op, ValueId};
-use crate::ops::Conv;
+use crate::ops::{Conv, MOST_MIXED_TAPS};
 use crate::options::Goal;
 use crate::rewrite::{Builder, Context, Patch};
 use crate::tensor::Matrix;
@@ -19,7 +19,6 @@ use plan::Layer;
 
 /// Longer kernels, strides and dilations are left alone.
 const LONGEST_KERNEL: usize = 128;
-const MOST_TAPS: usize = 1024;
 const LONGEST_STRIDE: usize = 2;
 const LONGEST_DILATION: usize = 64;
 
@@ -62,7 +61,7 @@ pub fn time(context: &Context, node: NodeView) -> Option<f64> {
 /// The convolution of `node`, if it can be transformed.
 fn candidate(context: &Context, node: NodeView) -> Option<Conv> {
     let conv = Conv::parse(node.of(Op::BlockedConv)?)
-        .filter(|conv| conv.window.is_explicit() && (2..=MOST_TAPS).contains(&conv.window.taps()))?;
+        .filter(|conv| conv.window.is_explicit() && (2..=MOST_MIXED_TAPS).contains(&conv.window.taps()))?;
     let is_short = conv.window.extents.iter().all(|extent| {
         extent.kernel <= LONGEST_KERNEL && extent.stride <= LONGEST_STRIDE && extent.dilation <= LONGEST_DILATION
     });
