@@ -330,3 +330,12 @@ fn a_shared_filter_is_transformed_once() {
     };
     assert!(size("w") < 0.55 * size("float[128,128,3,3]"));
 }
+
+#[test]
+fn a_volume_counts_as_one_layer_however_many_products_it_has() {
+    let text = "graph main (x: float[1,64,8,24,24]) -> (y) { y = Conv<pads=[1,1,1,1,1,1]>(x, float[64,64,3,3,3]) }";
+    let mut options = nchwc_opt::Options::default();
+    (options.target, options.cores) = (nchwc_opt::Target::Avx2, 1);
+    let report = nchwc_opt::optimize(&mut nchwc_opt::Model::from_text(text).unwrap(), &options).unwrap();
+    assert_eq!((report.blocked_convolutions, report.rewrites["winograd"]), (1, 1));
+}

@@ -225,3 +225,28 @@ fn nested_cost(machine: &Machine, layer: &Layer, shape: ConvShape, steps: &[Step
     size[axis] *= tile;
     (padding + forward + products + backward, size)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_products_of_a_volume_get_fewer_points() {
+        let extent = Extent { kernel: 3, ..Extent::POINT };
+        let step =
+            |axis, tile| Step { axis, scheme: Scheme::new(extent, tile, 3).unwrap().into(), is_banded: false, fold: 1 };
+        let shape = ConvShape { batch: 1, inputs: 64, outputs: 64, group: 1, extents: [extent; 2], size: [24; 2] };
+        let nests = |is_product, tile| {
+            let layer = Layer {
+                shape,
+                is_static: [true; 2],
+                is_batch_known: true,
+                has_sum: false,
+                has_activation: false,
+                is_product,
+            };
+            Plan::nested(&layer, &step(0, tile), &step(1, 4)).next().is_some()
+        };
+        assert_eq!([nests(false, 6), nests(true, 6), nests(true, 4)], [true, false, true]);
+    }
+}
