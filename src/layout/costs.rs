@@ -78,7 +78,7 @@ fn convolution(machine: &Machine, node: NodeView, conv: &Conv) -> Option<[Work; 
     let shape = ConvShape::of(conv, input.shape()?)?;
     let mut blocked = match conv.group {
         _ if conv.is_depthwise() => machine.depthwise(&shape),
-        // Few inputs are read plain, but priced so, thin layers came out slower than the runtime's own.
+        // Few inputs are read plain. They are priced as padded, or thin layers would be blocked at a loss.
         1 if conv.is_transposed() => machine.conv(&ConvShape { inputs: machine.padded(conv.inputs), ..shape }),
         1 => machine.conv(&shape),
         _ => Grouping::best(machine, &shape, input.is_finite(), false).1,

@@ -11,7 +11,6 @@ pub(super) fn shape(node: NodeView) -> Option<Vec<Dim>> {
     let equation = node.string("equation")?.replace(' ', "");
     let (terms, result) = equation.split_once("->").map_or((&*equation, None), |(terms, result)| (terms, Some(result)));
     (terms.split(',').count() == node.inputs.len()).then_some(())?;
-    // An axis of size 1 broadcasts against another with the same letter.
     let (mut sizes, mut unnamed) = (BTreeMap::<u8, Vec<Dim>>::new(), Vec::new());
     for (index, term) in terms.split(',').enumerate() {
         let (before, after) = term.split_once(ELLIPSIS).unwrap_or((term, ""));
@@ -22,6 +21,7 @@ pub(super) fn shape(node: NodeView) -> Option<Vec<Dim>> {
             sizes.entry(letter).or_default().push(size.clone());
         }
     }
+    // An axis of size 1 broadcasts against another with the same letter.
     let size = |letter: u8| {
         let mut all = sizes.get(&letter)?.chunks(1);
         all.try_fold(Vec::new(), |joined, size| broadcast(&joined, size))?.pop()

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use super::array::element_count;
 use super::tag::is_order_of;
 use super::{Array, Precision};
-use crate::tensor::Blocking;
+use crate::tensor::{Blocking, merged_offsets};
 
 pub(super) const SPATIAL: [char; 3] = ['d', 'h', 'w'];
 
@@ -55,7 +55,7 @@ impl Layout {
         let offsets = array.offsets();
         let along = |axis: char| order.find(axis).map_or(&[0][..], |index| &offsets[index]);
         let table = |axis: char| match (self.kind, axis) {
-            (Kind::Depthwise, 'c') => along('i').iter().flat_map(|i| along('o').iter().map(move |o| i + o)).collect(),
+            (Kind::Depthwise, 'c') => merged_offsets(along('i'), along('o')),
             _ => along(axis).to_vec(),
         };
         let tables = self.flip(self.axes.chars().map(table).collect());

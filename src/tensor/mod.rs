@@ -23,7 +23,7 @@ pub use dtype::DType;
 pub use filter::{BlockedFilter, FilterKind, Lanes};
 pub use interval::Interval;
 pub use matrix::Matrix;
-pub use pack::{Blocking, HOLE, Packer};
+pub use pack::{Blocking, HOLE, Packer, merged_offsets};
 pub use recipe::Recipe;
 pub use rope::Rope;
 

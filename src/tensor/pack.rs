@@ -7,6 +7,11 @@
 /// The offset of an index that holds zero. Any sum that includes it falls outside the source.
 pub const HOLE: isize = -(1 << (isize::BITS - 8));
 
+/// The offsets along two axes that are read as one.
+pub fn merged_offsets(outer: &[isize], inner: &[isize]) -> Vec<isize> {
+    outer.iter().flat_map(|first| inner.iter().map(move |at| first + at)).collect()
+}
+
 /// A tile is the run of output that one table of offsets covers. It grows until it is at least this long.
 const SMALLEST_TILE: usize = 512;
 const LARGEST_TILE: usize = 1 << 14;

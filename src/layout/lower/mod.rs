@@ -18,7 +18,7 @@ use super::fates::Fates;
 use crate::ir::{Dim, NodeId, NodeView, Use, ValueId};
 use crate::report::Reason;
 use crate::rewrite::{Builder, Context, Patch};
-use crate::tensor::{Blocking, HOLE, Interval, Lanes, Tensor};
+use crate::tensor::{Blocking, HOLE, Interval, Lanes, Tensor, merged_offsets};
 use conv::FilterKey;
 
 /// Lanes of a physical tensor.
@@ -207,10 +207,7 @@ impl<'m> Lowering<'m> {
     /// A constant, broadcast to `rank` axes, in `lanes`.
     fn pack(&mut self, tensor: &Tensor, rank: usize, lanes: Lanes) -> Part {
         let mut offsets = [vec![vec![0]; rank - tensor.dims().len()], tensor.offsets()].concat();
-        let nested = |outer: Vec<isize>, inner: Vec<isize>| {
-            outer.iter().flat_map(|row| inner.iter().map(move |at| row + at)).collect()
-        };
-        let rows = offsets.drain(2..rank - 1).fold(vec![0], nested);
+        let rows = offsets.drain(2..rank - 1).fold(vec![0], |outer, inner| merged_offsets(&outer, &inner));
         offsets.insert(2, rows);
         offsets[1] = lanes.iter().map(|lane| lane.map_or(HOLE, |channel| offsets[1][channel as usize])).collect();
         let dims = offsets.iter().map(Vec::len).collect();

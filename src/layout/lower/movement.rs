@@ -35,10 +35,7 @@ impl<'m> Lowering<'m> {
                     volume = builder.in_slices(volume, slices, step([height, width]))?;
                 }
                 if depth != idle {
-                    let (columns, map) =
-                        (builder.blocked_shape(volume)?.3.size()?, builder.slices_as_rows(volume, slices)?);
-                    let result = step([depth, idle])(builder, map)?;
-                    volume = builder.rows_as_slices(result, columns)?;
+                    volume = builder.along_depth(volume, slices, step([depth, idle]))?;
                 }
                 Some(volume)
             }

@@ -46,11 +46,15 @@ impl Volume {
         let linear = Conv { sum: None, ..conv.clone() };
         let result = match self.extents {
             [depth, Extent::POINT, Extent::POINT] => {
-                let input = builder.slices_as_rows(conv.input, self.size[0])?;
-                let conv =
-                    builder.mixed_conv(&linear, &[Matrix::identity(depth.kernel)], [depth, Extent::POINT], |_| true)?;
-                let result = builder.conv(&Conv { input, ..conv });
-                builder.rows_as_slices(result, self.size[2])?
+                builder.along_depth(conv.input, self.size[0], |builder, input| {
+                    let conv = builder.mixed_conv(
+                        &linear,
+                        &[Matrix::identity(depth.kernel)],
+                        [depth, Extent::POINT],
+                        |_| true,
+                    )?;
+                    Some(builder.conv(&Conv { input, ..conv }))
+                })?
             }
             _ => self.cheapest(builder, context, &linear)?,
         };

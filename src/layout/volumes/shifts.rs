@@ -32,7 +32,7 @@ impl Volume {
 
     /// The rows of `volume` that one link meets. A depthwise window with one tap copies them, on all cores.
     fn picked(&self, builder: &mut Builder, mut volume: ValueId, plane: Option<usize>, row: usize) -> Option<ValueId> {
-        let ([depth, height, _], [mut slices, rows, columns]) = (self.extents, self.size);
+        let ([depth, height, _], [mut slices, rows, _]) = (self.extents, self.size);
         let is_in_place = (height.stride, row * height.dilation, self.output(1)?) == (1, height.before, rows);
         if is_in_place && plane.is_none() {
             return Some(volume);
@@ -45,9 +45,8 @@ impl Volume {
             down_rows(builder, map, extent, Matrix::identity(extent.kernel).row(tap))
         };
         if let Some(plane) = plane {
-            let map = builder.slices_as_rows(volume, slices)?;
-            let planes = pick(builder, map, depth, plane)?;
-            (volume, slices) = (builder.rows_as_slices(planes, columns)?, self.output(0)?);
+            volume = builder.along_depth(volume, slices, |builder, map| pick(builder, map, depth, plane))?;
+            slices = self.output(0)?;
         }
         if is_in_place {
             Some(volume)
