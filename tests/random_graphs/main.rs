@@ -17,6 +17,7 @@ mod random;
 mod rows;
 mod windows;
 
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -33,18 +34,22 @@ const USUAL_COUNT: u64 = 300;
 /// Shrinking takes many runs, and one fault tends to show in many graphs.
 const MOST_SHRUNK: usize = 40;
 
-#[test]
-fn results_stay_the_same() {
+fn seeds(usual_count: u64) -> Range<u64> {
     let setting = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().expect("a number"));
     let first = setting("NCHWC_SEED");
-    let count = setting("NCHWC_GRAPHS").unwrap_or(if first.is_some() { 1 } else { USUAL_COUNT });
+    let count = setting("NCHWC_GRAPHS").unwrap_or(if first.is_some() { 1 } else { usual_count });
     let first = first.unwrap_or(0);
+    first..first + count
+}
 
-    let (next, failed) = (AtomicU64::new(first), Mutex::new(Vec::new()));
+#[test]
+fn results_stay_the_same() {
+    let seeds = seeds(USUAL_COUNT);
+    let (next, failed) = (AtomicU64::new(seeds.start), Mutex::new(Vec::new()));
     let work = |worker: usize| {
         let trace = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("random-graph-{worker}.txt"));
         for seed in
-            std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|&seed| seed < first + count)
+            std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|seed| seeds.contains(seed))
         {
             let trial = Trial::new(seed);
             std::fs::write(&trace, trial.fixture()).unwrap();
@@ -63,6 +68,7 @@ fn results_stay_the_same() {
     });
     let mut failed = failed.into_inner().unwrap();
     failed.sort_unstable();
+    let count = seeds.count();
     assert!(failed.is_empty(), "{} of {count} graphs fail; replay one with NCHWC_SEED: {failed:?}", failed.len());
 }
 
