@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use crate::onnx::{Encoded, ExternalData, Files};
-use crate::tensor::Tensor;
+use crate::tensor::FiniteCheck;
 use crate::text::{self, DumpOptions};
 use crate::{Options, Report, Target, files, ir, ops, passes};
 
@@ -29,17 +29,14 @@ pub fn load(path: impl AsRef<Path>) -> Result<Model> {
 /// Rewrites `model`. The same model and options give the same result on every host, given a target other than
 /// [`Target::Native`].
 pub fn optimize(model: &mut Model, options: &Options) -> Result<Report> {
-    // Weights are almost always finite, so the passes take that for granted while other cores check.
-    let (weights, mut are_finite) = (std::mem::take(&mut model.0.unchecked), true);
+    let (check, mut are_finite) = (model.take_check(), true);
     let report = rayon::in_place_scope(|scope| {
-        scope.spawn(|_| are_finite = Tensor::confirm_finite(&weights));
+        scope.spawn(|_| are_finite = check.passes());
         passes::optimize(&mut model.0, options)
     });
-    let Some(mut encoded) = model.1.take().filter(|_| !are_finite) else { return report };
-    let mut original = encoded.decode()?;
-    Tensor::confirm_finite(&std::mem::take(&mut original.unchecked));
-    model.0 = inferred(original);
-    passes::optimize(&mut model.0, options)
+    let Some(encoded) = model.1.take().filter(|_| !are_finite) else { return report };
+    *model = Model::decode_warily(encoded)?;
+    optimize(model, options)
 }
 
 /// Writes `model` to `path`, whole or not at all. Weights go beside it, with `.data` added to the name, if the model
@@ -57,6 +54,18 @@ fn inferred(mut model: ir::Model) -> ir::Model {
 impl Model {
     fn decode(mut encoded: Encoded) -> Result<Self> {
         Ok(Self(inferred(encoded.decode()?), Some(encoded)))
+    }
+
+    /// For a model that has failed its check.
+    pub(crate) fn decode_warily(mut encoded: Encoded) -> Result<Self> {
+        let mut model = encoded.decode()?;
+        model.unchecked.drain(..).for_each(|tensor| tensor.stop_presuming());
+        Ok(Self(inferred(model), None))
+    }
+
+    /// Whatever is made of this model stands only if the check passes.
+    pub(crate) fn take_check(&mut self) -> FiniteCheck {
+        FiniteCheck::new(std::mem::take(&mut self.0.unchecked))
     }
 
     /// Reads a model from memory. It cannot have external data.
@@ -78,7 +87,7 @@ impl Model {
     /// [`save`], with a choice of where the weights go.
     pub fn save_with(&self, path: impl AsRef<Path>, external: ExternalData) -> Result<()> {
         let path = path.as_ref();
-        Files::new(&self.0, Some(path), external)?.save(path, None, &|_| (), |_| Ok(()))
+        Files::new(&self.0, Some(path), external)?.save(path, None, &|_| (), &|| None, |_| Ok(()))
     }
 
     /// A description of the graph that is stable enough for snapshots.

@@ -126,6 +126,11 @@ fn one_infinity_in_a_large_weight_is_noticed() {
     let weight = file.windows(4).position(|bytes| bytes == 0.25_f32.to_le_bytes()).unwrap();
     file[weight + 4 * 12 * 32 * 9..][..4].copy_from_slice(&f32::INFINITY.to_le_bytes());
     assert_ne!(operators(&file), finite);
+
+    // A run that only writes finds it while writing, and any other before.
+    let folder = Folder::holding(file);
+    folder.succeeds(&["in.onnx", "-o", "late.onnx", "--external-data", "always"]);
+    folder.succeeds(&["in.onnx", "-o", "late.onnx", "--external-data", "always", "--check"]);
 }
 
 #[test]

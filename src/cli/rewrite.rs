@@ -11,7 +11,7 @@ use crate::contents::Contents;
 use crate::files::{self, Draft, shown};
 use crate::onnx::{Encoded, Files};
 use crate::runtime::Subject;
-use crate::tensor::Rope;
+use crate::tensor::{FiniteCheck, Rope};
 use crate::{DumpOptions, Model, Options, Report, idle, passes, text};
 
 /// Smaller outputs are written before a progress bar could be read.
@@ -22,6 +22,12 @@ struct Job<'a> {
     input: &'a Path,
     /// `None` to rewrite without writing.
     output: Option<PathBuf>,
+}
+
+impl Job<'_> {
+    fn file(&self) -> Option<&Path> {
+        self.output.as_deref().filter(|output| !console::is_standard(output))
+    }
 }
 
 /// Stops a rewrite that `--verify` has failed.
@@ -64,12 +70,7 @@ fn jobs(args: &Args) -> Result<Vec<Job<'_>>> {
         is_single || (args.output.is_none() && args.report.is_empty()),
         "-o and --report take one model; for several, use --out-dir"
     );
-    let only_looks = args.explain
-        || args.verify
-        || args.dump_after.is_some()
-        || args.max_reorders.is_some()
-        || !args.report.is_empty();
-    let needs_output = !only_looks || args.check || args.depfile.is_some();
+    let needs_output = !inspects(args) || args.check || args.depfile.is_some();
     ensure!(
         args.output.is_some() || args.out_dir.is_some() || !needs_output,
         "no output is named; add -o OUT.onnx or --out-dir FOLDER"
@@ -100,6 +101,11 @@ fn jobs(args: &Args) -> Result<Vec<Job<'_>>> {
     Ok(jobs)
 }
 
+/// Whether the run has something to tell even without an output.
+fn inspects(args: &Args) -> bool {
+    args.explain || args.verify || args.dump_after.is_some() || args.max_reorders.is_some() || !args.report.is_empty()
+}
+
 /// Whether a report is HTML or JSON.
 fn is_page(path: &Path) -> Option<bool> {
     match path.extension()?.to_ascii_lowercase().to_str()? {
@@ -115,6 +121,28 @@ fn write_text(path: &Path, text: &str) -> Result<()> {
 
 fn rewrite(args: &Args, options: &Options, job: &Job, rules: &mut String) -> Result<Outcome> {
     let mut model = console::load(job.input)?;
+    // A run that only writes a file can be taken back until that appears, so its weights are checked on the side.
+    let only_writes = job.file().is_some() && !args.check && !inspects(args);
+    if let Some(source) = model.1.clone().filter(|_| only_writes) {
+        let check = model.take_check();
+        let outcome = rewrite_loaded(args, options, job, rules, model, &check);
+        if check.passes() {
+            return outcome;
+        }
+        model = Model::decode_warily(source).with_context(|| console::name(job.input))?;
+    }
+    rewrite_loaded(args, options, job, rules, model, &FiniteCheck::default())
+}
+
+/// Writes nothing unless `check` passes.
+fn rewrite_loaded(
+    args: &Args,
+    options: &Options,
+    job: &Job,
+    rules: &mut String,
+    mut model: Model,
+    check: &FiniteCheck,
+) -> Result<Outcome> {
     let source = model.1.clone();
     let original = (args.verify || args.dump_after.is_some() || !args.report.is_empty()).then(|| model.clone());
     let name = || console::name(job.input);
@@ -123,13 +151,14 @@ fn rewrite(args: &Args, options: &Options, job: &Job, rules: &mut String) -> Res
             .with_context(name)?;
         console::print(&partial.dump(&DumpOptions::default()))?;
     }
-    let file = job.output.as_deref().filter(|output| !console::is_standard(output));
+    let file = job.file();
     // A folder is made only for a run that has come as far as writing.
     let draft =
         file.filter(|file| !args.check && files::folder_of(file).is_dir()).and_then(|file| Draft::beside(file).ok());
     let expected = model.0.bytes_read as usize;
     let priming = draft.iter().flat_map(|draft| Rope::prime(&draft.file, expected));
-    let report = idle::during(priming, || crate::optimize(&mut model, options)).with_context(name)?;
+    let chores = priming.chain(std::iter::from_fn(|| check.step()));
+    let report = idle::during(chores, || crate::optimize(&mut model, options)).with_context(name)?;
     // A gate that counted nothing must not pass.
     ensure!(
         !(model.target().is_some() && report.rewrites.is_empty() && (args.explain || args.max_reorders.is_some())),
@@ -157,7 +186,7 @@ fn rewrite(args: &Args, options: &Options, job: &Job, rules: &mut String) -> Res
             outcome = console::failure(&format!("{} is not what this run would write", shown(file)));
         }
     } else {
-        outcome = deliver(args, job, &laid_out, draft, original.as_ref(), &model)?;
+        outcome = deliver(args, job, &laid_out, draft, original.as_ref(), &model, check)?;
     }
     if outcome == Outcome::Success && !args.quiet {
         console::tell(&summary::text(job.input, job.output.as_deref(), args, &report, sizes));
@@ -222,6 +251,7 @@ fn deliver(
     draft: Option<Draft>,
     original: Option<&Model>,
     model: &Model,
+    check: &FiniteCheck,
 ) -> Result<Outcome> {
     let approve = |staged: Option<&Path>| match original.filter(|_| args.verify) {
         Some(original) => {
@@ -245,8 +275,9 @@ fn deliver(
         }
         Some(output) => {
             let bar = progress_bar(laid_out.len(), args.quiet);
-            let saved = laid_out.save(output, draft, &|done| bar.set_position(done), |staged| {
+            let saved = laid_out.save(output, draft, &|done| bar.set_position(done), &|| check.step(), |staged| {
                 bar.finish_and_clear();
+                ensure!(check.passes(), "a weight is NaN or infinite");
                 approve(Some(staged))
             });
             bar.finish_and_clear();

@@ -11,7 +11,7 @@ use super::write::lay_out;
 use crate::contents::Contents;
 use crate::files::{self, Draft, Staging};
 use crate::ir::Model;
-use crate::tensor::Rope;
+use crate::tensor::{Chore, Rope};
 
 /// The largest message that protobuf's parsers accept.
 const LARGEST_MODEL: usize = i32::MAX as usize;
@@ -89,19 +89,21 @@ impl<'a> Files<'a> {
     }
 
     /// Writes the files under temporary names, lets `approve` inspect the model there, and moves them to `path`.
-    /// The weights go in `draft`, if there is one already. `progress` is told how many bytes are done.
+    /// The weights go in `draft`, if there is one already. `progress` is told how many bytes are done, and `chore`
+    /// fills the waits.
     pub fn save(
         &self,
         path: &Path,
         draft: Option<Draft>,
         progress: &(dyn Fn(u64) + Sync),
+        chore: Chore,
         approve: impl FnOnce(&Path) -> Result<()>,
     ) -> Result<()> {
         let done = AtomicUsize::new(0);
         let count = |len: usize| progress((done.fetch_add(len, Ordering::Relaxed) + len) as u64);
         let failed = || format!("cannot write {}", files::shown(path));
         let Draft { staging: weights, file } = draft.map_or_else(|| Draft::beside(path), Ok).with_context(failed)?;
-        self.data.as_ref().map_or(&self.main, |data| &data.1).write(&file, &count).with_context(failed)?;
+        self.data.as_ref().map_or(&self.main, |data| &data.1).write(&file, &count, chore).with_context(failed)?;
         drop(file);
         let Some((name, _)) = &self.data else {
             approve(weights.path())?;
@@ -132,5 +134,5 @@ impl<'a> Files<'a> {
 }
 
 fn write(rope: &Rope, path: &Path, count: &(impl Fn(usize) + Sync)) -> io::Result<()> {
-    rope.write(&File::create_new(path)?, count)
+    rope.write(&File::create_new(path)?, count, &|| None)
 }

@@ -97,7 +97,7 @@ impl Filters {
 
     /// Writes a safetensors file, whole or not at all.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        crate::files::write_whole(path.as_ref(), |file| self.contents.write(file, &|_| ()))
+        crate::files::write_whole(path.as_ref(), |file| self.contents.write(file, &|_| (), &|| None))
     }
 
     /// The file that [`save`](Self::save) writes.

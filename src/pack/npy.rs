@@ -39,7 +39,7 @@ impl Array {
 
     /// Writes a `.npy` file, whole or not at all, without holding the array in memory.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        files::write_whole(path.as_ref(), |file| self.npy_contents().write(file, &|_| ()))
+        files::write_whole(path.as_ref(), |file| self.npy_contents().write(file, &|_| (), &|| None))
     }
 
     /// The array as a `.npy` file.

@@ -1,5 +1,6 @@
 //! Constants: mapped bytes, or recipes that are evaluated while the output is written.
 
+mod chunks;
 mod dtype;
 mod elements;
 mod filter;
@@ -10,6 +11,7 @@ mod recipe;
 mod rope;
 mod scratch;
 mod transpose;
+mod unchecked;
 
 use std::fmt;
 use std::ops::Range;
@@ -25,7 +27,8 @@ pub use interval::Interval;
 pub use matrix::Matrix;
 pub use pack::{Blocking, HOLE, Packer, merged_offsets};
 pub use recipe::Recipe;
-pub use rope::Rope;
+pub use rope::{Chore, Rope};
+pub use unchecked::FiniteCheck;
 
 #[cfg(target_endian = "big")]
 compile_error!("tensors are viewed in place, which needs a little-endian host");
@@ -240,20 +243,6 @@ impl Tensor {
     /// Bounds on the elements, or `None` if one may be NaN or infinite. They are tight for small stored tensors.
     pub fn range(&self) -> Option<Interval> {
         if self.data.is_presumed_finite.load(Ordering::Relaxed) { Some(Interval::FINITE) } else { self.proven_range() }
-    }
-
-    /// Makes a large tensor pass for finite until [`confirm_finite`](Self::confirm_finite) has looked, which can then
-    /// happen on another core. Returns whether it needs that.
-    pub fn presume_finite(&self) -> bool {
-        let is_large = self.dtype.is_float() && self.len() > SMALL;
-        self.data.is_presumed_finite.store(is_large, Ordering::Relaxed);
-        is_large
-    }
-
-    /// Looks at each of `tensors`, and returns whether all are finite.
-    pub fn confirm_finite(tensors: &[Self]) -> bool {
-        let others = tensors.par_iter().filter(|tensor| tensor.proven_range().is_none());
-        others.map(|tensor| tensor.data.is_presumed_finite.store(false, Ordering::Relaxed)).count() == 0
     }
 
     fn proven_range(&self) -> Option<Interval> {

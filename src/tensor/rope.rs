@@ -1,20 +1,24 @@
 //! A file whose layout is known before its tensors are computed.
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::ops::Range;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, PoisonError};
 
 use bytes::Bytes;
 use rayon::prelude::*;
 
-use super::{Tensor, scratch};
+use super::Tensor;
+use super::chunks::{CHUNK, Chunks, Sink};
 
-/// The page cache takes a write fastest if it is this long and starts at a multiple of that.
-const CHUNK: usize = 1 << 18;
 /// Short spans keep all threads busy to the end, and long ones have fewer partial chunks.
 const SPANS_PER_THREAD: usize = 8;
 const LONGEST_SPAN: usize = 8 << 20;
+
+/// Takes a short step of some other work, unless none is left.
+pub type Chore<'a> = &'a (dyn Fn() -> Option<()> + Sync);
 
 /// Bytes, with gaps that tensors will fill.
 #[derive(Clone, Debug, Default)]
@@ -73,32 +77,38 @@ impl Rope {
     /// Steps that write up to `len` zeros to `file`. Most of a first write goes into setting up the page cache, so a
     /// rope is written over them in under half the time.
     pub fn prime(file: &File, len: usize) -> impl Iterator<Item = ()> + Send {
+        let mut zeros = Vec::new();
         (0..len).step_by(CHUNK).map_while(move |offset| {
             (offset > 0 || reserve(file, len)).then_some(())?;
-            scratch::with(CHUNK, |zeros| {
-                zeros.fill(0);
-                write_at(file, &zeros[..CHUNK.min(len - offset)], offset as u64).ok()
-            })
+            zeros.resize(CHUNK.min(len - offset), 0);
+            write_at(file, &zeros, offset as u64).ok()
         })
     }
 
-    /// Makes `file` hold just this rope, and tells `progress` the length of each piece written.
-    pub fn write(&self, file: &File, progress: &(impl Fn(usize) + Sync)) -> io::Result<()> {
+    /// Makes `file` hold just this rope, and tells `progress` the length of each piece written. A thread that would
+    /// wait for another's write does `chore` meanwhile.
+    pub fn write(&self, file: &File, progress: &(impl Fn(usize) + Sync), chore: Chore) -> io::Result<()> {
+        let writers = AtomicUsize::new(0);
+        let write = |offset: usize, piece: &[u8]| {
+            // File systems serialize writes to one file.
+            while writers.load(Relaxed) > 0 && chore().is_some() {}
+            writers.fetch_add(1, Relaxed);
+            let written = write_at(file, piece, offset as u64);
+            writers.fetch_sub(1, Relaxed);
+            written.map(|()| progress(piece.len()))
+        };
         // Another thread takes as long to wake up as this one does to size the file.
-        let (sized, written) = rayon::join(
-            || file.set_len(self.len() as u64).map(|()| reserve(file, self.len())),
-            // File systems serialize writes to one file. Other threads compute meanwhile.
-            || self.stream(&|offset, piece| write_at(file, piece, offset as u64).map(|()| progress(piece.len()))),
-        );
+        let (sized, written) =
+            rayon::join(|| file.set_len(self.len() as u64).map(|()| reserve(file, self.len())), || self.stream(&write));
         sized.and(written)
     }
 
     /// Hands `sink` every piece of the file with its offset, in any order and from several threads.
-    pub fn stream(&self, sink: &(impl Fn(usize, &[u8]) -> io::Result<()> + Sync)) -> io::Result<()> {
+    pub fn stream(&self, sink: &impl Sink) -> io::Result<()> {
         let tail = &self.framing[self.payloads.last().map_or(0, |last| last.0)..];
         sink(self.len() - tail.len(), tail)?;
         let spans = self.spans();
-        spans.par_iter().with_max_len(1).try_for_each(|span| scratch::with(CHUNK, |chunk| span.stream(chunk, sink)))
+        spans.par_iter().with_max_len(1).try_for_each(|span| span.stream(sink))
     }
 
     /// Everything up to the end of the last tensor.
@@ -162,29 +172,25 @@ struct Span<'a> {
 }
 
 impl Span<'_> {
-    /// Hands `sink` the span in chunks that end at multiples of `chunk`'s length.
-    fn stream(&self, chunk: &mut [u8], sink: &impl Fn(usize, &[u8]) -> io::Result<()>) -> io::Result<()> {
-        let (mut offset, mut filled) = (self.range.start, 0);
-        let mut push = |mut bytes: &[u8]| {
-            while !bytes.is_empty() {
-                let room = (chunk.len() - offset % chunk.len()).min(self.range.end - offset);
-                filled += bytes.read(&mut chunk[filled..room])?;
-                if filled == room {
-                    sink(offset, &chunk[..room])?;
-                    (offset, filled) = (offset + room, 0);
+    fn stream(&self, sink: &impl Sink) -> io::Result<()> {
+        let computed = self.pieces.iter().filter(|piece| piece.tensor.recipe().is_some());
+        let longest = computed.map(|piece| piece.range.len()).max().unwrap_or(0);
+        Chunks::gather(self.range.start, longest, sink, |chunks| {
+            let (mut base, mut base_bytes) = (None, Bytes::new());
+            for Piece { framing, tensor, range } in &self.pieces {
+                if let Some(new) = tensor.base().filter(|new| base != Some(new.identity())) {
+                    (base, base_bytes) = (Some(new.identity()), new.bytes());
+                }
+                chunks.copy(framing)?;
+                let start = range.start / tensor.item_size();
+                // A small tensor is quicker to copy than what comes before it is to move.
+                match tensor.recipe().filter(|_| tensor.byte_len() >= chunks.held()) {
+                    Some(recipe) => chunks.compute(range.len(), |out| recipe.fill(&base_bytes, start, out))?,
+                    None => tensor.with_piece(&base_bytes, range.clone(), |piece| chunks.copy(piece))?,
                 }
             }
-            io::Result::Ok(())
-        };
-        let (mut base, mut base_bytes) = (None, Bytes::new());
-        for Piece { framing, tensor, range } in &self.pieces {
-            if let Some(new) = tensor.base().filter(|new| base != Some(new.identity())) {
-                (base, base_bytes) = (Some(new.identity()), new.bytes());
-            }
-            push(framing)?;
-            tensor.with_piece(&base_bytes, range.clone(), &mut push)?;
-        }
-        Ok(())
+            Ok(())
+        })
     }
 }
 
@@ -226,7 +232,7 @@ mod tests {
         for (expected, steps) in [(0, 9), (CHUNK, 9), (5 * CHUNK + 1, 1), (5 * CHUNK + 1, 9)] {
             let file = tempfile::NamedTempFile::new().unwrap();
             Rope::prime(file.as_file(), expected).take(steps).for_each(drop);
-            rope.write(file.as_file(), &|_| ()).unwrap();
+            rope.write(file.as_file(), &|_| (), &|| None).unwrap();
             assert!(std::fs::read(file.path()).unwrap() == rope.to_vec(), "{steps} steps of {expected} bytes");
         }
     }
