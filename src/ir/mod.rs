@@ -7,6 +7,7 @@ mod node;
 mod op;
 mod order;
 mod settle;
+mod uses;
 mod value;
 mod verify;
 mod view;
@@ -16,7 +17,8 @@ pub use dim::{Dim, Epoch};
 pub use model::{Function, Graph, GraphId, Model, NodeId, Port, ValueId};
 pub use node::{Attr, Attribute, Node, Origin, SparseTensor};
 pub use op::{BLOCKED_DOMAIN, Op, OpName};
-pub use value::{Declared, DeclaredDim, DeclaredTensor, Facts, Source, TRACKED, Use, Value};
+pub use uses::Use;
+pub use value::{Declared, DeclaredDim, DeclaredTensor, Facts, Source, TRACKED, Value};
 pub use view::{NodeView, Scope};
 
 /// The fields of a message that the tool does not interpret, as they stood in the file: doc strings, and whatever a

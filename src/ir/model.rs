@@ -284,14 +284,14 @@ impl Model {
             Use::Output(graph, slot) => Some(std::mem::replace(&mut self[graph].outputs[slot as usize].value, value)),
         };
         if let Some(old) = old {
-            self[old].uses.remove(&used);
+            self[old].uses.remove(used);
         }
         self[value].uses.insert(used);
     }
 
     /// Makes every reader of `old` read `new`.
     pub fn replace_uses(&mut self, old: ValueId, new: ValueId) {
-        for used in std::mem::take(&mut self[old].uses) {
+        for used in std::mem::take(&mut self[old].uses).iter() {
             self.redirect(used, new);
         }
     }
@@ -302,13 +302,13 @@ impl Model {
         self.forget_order();
         for (slot, input) in (0..).zip(self[id].inputs.clone()) {
             if let Some(input) = input {
-                self[input].uses.remove(&Use::Node(id, slot));
+                self[input].uses.remove(Use::Node(id, slot));
                 released.push(input);
             }
         }
         for graph in self[id].subgraphs().collect::<Vec<_>>() {
             for (slot, port) in (0..).zip(std::mem::take(&mut self[graph].outputs)) {
-                self[port.value].uses.remove(&Use::Output(graph, slot));
+                self[port.value].uses.remove(Use::Output(graph, slot));
                 released.push(port.value);
             }
             for node in self.nodes_of(graph).collect::<Vec<_>>() {

@@ -35,6 +35,13 @@ impl Model {
         let mut early: FxHashMap<NodeId, bool> = FxHashMap::default();
         let mut stack = Vec::new();
         for root in roots {
+            let is_pending = |&other: &NodeId| self[other].graph == graph && place(other) >= root;
+            let mut producers = self[root.1].present_inputs().filter_map(|value| self[value].producer());
+            let may_wait = producers.any(|other| is_pending(&other)) || self.subgraphs_of(root.1).next().is_some();
+            if !may_wait && !early.contains_key(&root.1) {
+                order.push(root.1);
+                continue;
+            }
             stack.push((root.1, false));
             while let Some((node, returning)) = stack.pop() {
                 match (early.get(&node), returning) {
@@ -48,8 +55,7 @@ impl Model {
                         stack.push((node, true));
                         let read = self[node].inputs.iter().flatten().copied().chain(self.captures(node));
                         let producers = read.rev().filter_map(|value| self[value].producer());
-                        let pending = producers.filter(|&other| self[other].graph == graph && place(other) >= root);
-                        stack.extend(pending.map(|other| (other, false)));
+                        stack.extend(producers.filter(is_pending).map(|other| (other, false)));
                         early.extend((stack.len() > 1).then_some((node, false)));
                     }
                 }
@@ -65,9 +71,10 @@ impl Model {
 
     /// Every node under `graph` in order, with the nodes of a subgraph just before its owner.
     pub fn deep_order(&self, graph: GraphId) -> Vec<NodeId> {
-        let mut order = Vec::new();
-        for node in self.order(graph) {
-            order.extend(self.subgraphs_of(node).flat_map(|inner| self.deep_order(inner)));
+        let own = self.order(graph);
+        let mut order = Vec::with_capacity(own.len());
+        for node in own {
+            self.subgraphs_of(node).for_each(|inner| order.extend(self.deep_order(inner)));
             order.push(node);
         }
         order

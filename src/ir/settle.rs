@@ -41,6 +41,7 @@ impl Model {
             .flat_map(|graph| self[graph].inputs.iter().chain(self[graph].outputs()));
         let interface: Vec<_> = ports.map(|port| (port.value, Arc::clone(&port.name))).collect();
         let (mut names, mut named) = (Names::default(), vec![false; self.value_limit()]);
+        names.0.reserve(2 * order.len());
         for (value, name) in interface {
             names.0.insert(Arc::clone(&name), 1);
             named[value.index()] = true;

@@ -1,8 +1,8 @@
 //! Values: where each comes from, who reads it, and what is known of it.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use super::uses::{Use, Uses};
 use super::{Dim, Extra, GraphId, NodeId, SparseTensor};
 use crate::tensor::{DType, Interval, Tensor};
 
@@ -19,7 +19,7 @@ pub struct Value {
     pub facts: Facts,
     /// The file's `value_info`, which is kept but not trusted.
     pub declared: Option<Box<Declared>>,
-    pub(super) uses: BTreeSet<Use>,
+    pub(super) uses: Uses,
 }
 
 #[derive(Clone, Debug)]
@@ -31,13 +31,6 @@ pub enum Source {
     Constant(Tensor),
     Sparse(GraphId, Box<SparseTensor>),
     Node(NodeId),
-}
-
-/// A reader of a value, and the position at which it reads.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Use {
-    Node(NodeId, u32),
-    Output(GraphId, u32),
 }
 
 /// What inference has proved of a value.
@@ -79,7 +72,7 @@ pub struct DeclaredDim {
 impl Value {
     pub fn new(name: impl Into<Arc<str>>, source: Source) -> Self {
         let facts = Facts::default();
-        Self { name: name.into(), generated: false, source, facts, declared: None, uses: BTreeSet::new() }
+        Self { name: name.into(), generated: false, source, facts, declared: None, uses: Uses::default() }
     }
 
     pub fn constant(&self) -> Option<&Tensor> {
@@ -94,8 +87,12 @@ impl Value {
         self.facts.shape.as_deref()
     }
 
-    pub fn uses(&self) -> impl ExactSizeIterator<Item = Use> + '_ {
-        self.uses.iter().copied()
+    pub fn uses(&self) -> impl Iterator<Item = Use> + '_ {
+        self.uses.iter()
+    }
+
+    pub fn use_count(&self) -> usize {
+        self.uses.len()
     }
 
     /// The nodes that read this value, once for each input at which they do.
@@ -109,12 +106,12 @@ impl Value {
     }
 
     pub fn is_used(&self) -> bool {
-        !self.uses.is_empty()
+        self.use_count() > 0
     }
 
     /// Whether one input of one node is the only use.
     pub fn has_one_reader(&self) -> bool {
-        self.uses.len() == 1 && self.readers().next().is_some()
+        self.use_count() == 1 && self.readers().next().is_some()
     }
 
     pub fn is_finite(&self) -> bool {

@@ -34,7 +34,7 @@ impl Model {
 
     fn verify_read(&self, id: ValueId, used: Use) -> Result<()> {
         let (value, name) = (&self[id], &self[id].name);
-        ensure!(value.uses.contains(&used), "a read of {name:?} is not in its use list");
+        ensure!(value.uses.contains(used), "a read of {name:?} is not in its use list");
         ensure!(value.producer().is_none_or(|node| self.is_live(node)), "{name:?} is read, but its producer is gone");
         let in_scope = |home| self.enclosing(self.graph_of(used)).any(|graph| graph == home);
         ensure!(self.home(id).is_none_or(in_scope), "{name:?} is read outside its graph");

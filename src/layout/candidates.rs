@@ -373,7 +373,7 @@ fn elementwise(node: NodeView) -> Result<Form, Skip> {
     // The runtime's Gelu fusions remove such a node without looking for other readers. What keeps them off the
     // original, such as a graph output, may be gone once it is blocked.
     let halves = Affine::parse(node).is_some_and(|affine| affine.uniform() == Some((0.5, 0.0)));
-    require(!halves || result.uses().len() <= 1, "the runtime might fuse it into a Gelu and lose it")?;
+    require(!halves || result.use_count() <= 1, "the runtime might fuse it into a Gelu and lose it")?;
     let slopes = node.of(Op::PRelu).filter(|_| has_finite_input(node)).and_then(|_| Affine::per_channel(node, 0, 1, 1));
     if let Some(slopes) = slopes.filter(|slopes| slopes.iter().all(|slope| slope.abs() < 16.0)) {
         return Ok(Form::PRelu(slopes));

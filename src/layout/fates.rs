@@ -20,7 +20,7 @@ fn is_only_taken_apart(model: &Model, value: ValueId) -> bool {
     const MOST_READERS: usize = 16;
     let is_select = |op: &Op| matches!(op, Op::Concat | Op::Split | Op::Slice | Op::Gather);
     let selects = |used: Use| matches!(used, Use::Node(reader, _) if is_select(&model[reader].op));
-    model[value].uses().len() <= MOST_READERS && model[value].uses().all(selects)
+    model[value].use_count() <= MOST_READERS && model[value].uses().all(selects)
 }
 
 impl Fates {

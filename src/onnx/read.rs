@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::external::SideFiles;
 use super::proto::attribute_proto::AttributeType;
@@ -143,7 +143,8 @@ impl Reader<'_> {
         if parent.is_none() {
             self.model.reserve(proto.node.len());
         }
-        self.scopes.push(FxHashMap::default());
+        let names = proto.node.len() + proto.initializer.len() + proto.input.len();
+        self.scopes.push(FxHashMap::with_capacity_and_hasher(names, FxBuildHasher));
 
         let mut inputs = Vec::new();
         for bytes in &proto.input {

@@ -87,7 +87,7 @@ impl Problem {
             network.edge(writer, all_switched, if writer == SINK { 0 } else { cost });
             readers.iter().for_each(|&(_, reader)| network.edge(all_switched, reader, UNLIMITED));
             let indifferent = model[value].readers().filter(|&node| self.indifferent.contains(&(node, value))).count();
-            if readers.len() + indifferent < model[value].uses().len() {
+            if readers.len() + indifferent < model[value].use_count() {
                 network.edge(all_switched, SINK, UNLIMITED);
             }
         }

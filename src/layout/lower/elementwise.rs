@@ -164,7 +164,7 @@ impl<'m> Lowering<'m> {
                     });
                     is_gate
                         && model[gate].has_one_reader()
-                        && model[input].uses().len() == 2
+                        && model[input].use_count() == 2
                         && self.is_private(input, depth - 1)
                 }),
                 _ => false,

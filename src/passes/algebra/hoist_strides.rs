@@ -9,7 +9,7 @@ const FARTHEST: usize = 6;
 const MOST_READERS: usize = 4;
 
 pub fn rule(context: &Context, node: NodeView) -> Option<Patch> {
-    let (slices, value) = (selection(node)?, node.value(0).filter(|value| value.uses().len() <= MOST_READERS)?);
+    let (slices, value) = (selection(node)?, node.value(0).filter(|value| value.use_count() <= MOST_READERS)?);
     let alike = |used: Use| {
         let Use::Node(reader, 0) = used else { return None };
         let reader = node.model().view(reader);

@@ -11,7 +11,7 @@ use crate::tensor::Tensor;
 const MOST_READERS: usize = 8;
 
 pub fn rule(context: &Context, node: NodeView) -> Option<Patch> {
-    let input = node.of(Op::Conv)?.value(0).filter(|input| (2..=MOST_READERS).contains(&input.uses().len()))?;
+    let input = node.of(Op::Conv)?.value(0).filter(|input| (2..=MOST_READERS).contains(&input.use_count()))?;
     let others = input.readers().map(|reader| node.model().view(reader));
     let mut others = others.filter(|&other| other.id != node.id && other.graph == node.graph && !is_quantized(other));
     others.find_map(|other| merge(context, [node, other.of(Op::Conv)?]))

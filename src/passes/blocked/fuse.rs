@@ -13,7 +13,7 @@ fn open_conv<'m>(node: NodeView<'m>, value: ValueId, readers: usize) -> Option<(
     let source = node
         .model()
         .producer(value)
-        .filter(|source| source.graph == node.graph && node.model()[value].uses().len() == readers)?;
+        .filter(|source| source.graph == node.graph && node.model()[value].use_count() == readers)?;
     Conv::parse(source.of(Op::BlockedConv)?).filter(|conv| conv.activation.is_none()).map(|conv| (source, conv))
 }
 
@@ -79,7 +79,7 @@ fn activate(
     }
     let source = builder.model().producer(value).filter(|source| source.graph == anchor.graph && steps > 0)?;
     let moves = matches!(source.op, Op::Reshape | Op::Slice | Op::ReorderOutput | Op::Concat)
-        && source.result()?.uses().len() == readers;
+        && source.result()?.use_count() == readers;
     let operands = source.present_inputs().take(crate::ops::operand_count(source));
     let inputs: Vec<ValueId> = operands
         .map(|input| activate(builder, input, activation, 1, moves.then_some(steps - 1)?))

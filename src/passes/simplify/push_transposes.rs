@@ -5,13 +5,14 @@
 //! moves more than the original did, whatever the fan-out.
 
 use std::collections::BTreeMap;
+use std::collections::hash_map::Entry;
 
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 use super::reshapes::moves_no_data;
 use super::turned::Turned;
-use crate::ir::{GraphId, Model, NodeView, Op, ValueId};
+use crate::ir::{GraphId, Model, NodeId, NodeView, Op, ValueId};
 use crate::ops::{self, inverse, permute};
 use crate::rewrite::{Builder, Context, Patch, is_quantized};
 use crate::solver::{Choice, Problem};
@@ -69,9 +70,33 @@ enum Role {
     Between(Turned),
 }
 
+/// The nodes that could work in the turned form, and that a Transpose is linked to through others that could. No other
+/// would gain from it.
+fn linked(model: &Model, graph: GraphId, perm: &[usize]) -> FxHashMap<NodeId, Turned> {
+    let (back, nodes) = (inverse(perm), model.nodes_of(graph).map(|node| model.view(node)));
+    let transposes = nodes.filter(|&node| transposes_by(node, perm) || transposes_by(node, &back));
+    let mut values: Vec<ValueId> = transposes.flat_map(|node| [node.input(0), node.output(0)]).flatten().collect();
+    let (mut linked, mut is_seen) = (FxHashMap::default(), vec![false; model.value_limit()]);
+    while let Some(value) = values.pop() {
+        if std::mem::replace(&mut is_seen[value.index()], true) {
+            continue;
+        }
+        for node in model[value].readers().chain(model[value].producer()).map(|node| model.view(node)) {
+            if node.graph == graph
+                && let Entry::Vacant(entry) = linked.entry(node.id)
+                && let Some(turned) = Turned::of(node, perm)
+            {
+                values.extend(turned.reads(node).into_iter().chain(turned.writes(node)));
+                entry.insert(turned);
+            }
+        }
+    }
+    linked
+}
+
 /// `perm` leads from the turned form to the model's.
 fn plan(model: &Model, graph: GraphId, perm: &[usize]) -> Option<Patch> {
-    let back = inverse(perm);
+    let (back, mut linked) = (inverse(perm), linked(model, graph, perm));
     let mut problem = Problem::default();
     let mut roles = Vec::new();
     let mut is_reached = vec![false; model.value_limit()];
@@ -81,7 +106,7 @@ fn plan(model: &Model, graph: GraphId, perm: &[usize]) -> Option<Patch> {
             (Role::End, vec![node.input(0)?], Vec::new(), [f64::INFINITY, 0.0])
         } else if transposes_by(node, perm) {
             (Role::Start, Vec::new(), vec![node.output(0)?], [f64::INFINITY, 0.0])
-        } else if let Some(turned) = Turned::of(node, perm) {
+        } else if let Some(turned) = linked.remove(&node.id) {
             let (reads, writes) = (turned.reads(node), turned.writes(node));
             (Role::Between(turned), reads, writes, [0.0, 1.0])
         } else {
