@@ -157,8 +157,8 @@ fn rewrite_loaded(
         file.filter(|file| !args.check && files::folder_of(file).is_dir()).and_then(|file| Draft::beside(file).ok());
     let expected = model.0.bytes_read as usize;
     let priming = draft.iter().flat_map(|draft| Rope::prime(&draft.file, expected));
-    let chores = priming.chain(std::iter::from_fn(|| check.step()));
-    let report = idle::during(chores, || crate::optimize(&mut model, options)).with_context(name)?;
+    let mut chores = priming.chain(std::iter::from_fn(|| check.step()));
+    let report = idle::during(&mut chores, || crate::optimize(&mut model, options)).with_context(name)?;
     // A gate that counted nothing must not pass.
     ensure!(
         !(model.target().is_some() && report.rewrites.is_empty() && (args.explain || args.max_reorders.is_some())),
@@ -166,8 +166,8 @@ fn rewrite_loaded(
         name()
     );
     let external = if job.output.is_some() { args.external_data } else { crate::ExternalData::Auto };
-    let laid_out = Files::new(&model.0, file.or(job.output.is_none().then_some(Path::new("model.onnx"))), external)
-        .with_context(name)?;
+    let path = file.or(job.output.is_none().then_some(Path::new("model.onnx")));
+    let laid_out = idle::during(chores, || Files::new(&model.0, path, external)).with_context(name)?;
     let sizes = summary::Sizes { before: model.0.bytes_read, after: laid_out.len() };
     if !args.check {
         let written = file.into_iter().flat_map(|file| [Some(file.to_owned()), laid_out.data_path(file)]).flatten();
