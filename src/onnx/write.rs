@@ -220,8 +220,8 @@ impl Writer<'_> {
             header.string_data = strings.to_vec();
         } else if let Some(location) = self.location.filter(|_| is_initializer && len >= SMALLEST_EXTERNAL) {
             let alignment = ALIGNMENTS.iter().find(|(from, _)| len >= *from).map_or(1, |rule| rule.1);
-            let offset = self.data.len().next_multiple_of(alignment);
-            self.data.push(&vec![0; offset - self.data.len()]);
+            self.data.align(alignment);
+            let offset = self.data.len();
             self.data.push_tensor(tensor);
             header.data_location = Some(1);
             header.external_data = vec![

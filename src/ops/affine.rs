@@ -13,8 +13,9 @@ pub struct Affine {
 
 impl Affine {
     pub fn new(input: ValueId, scale: Vec<f64>, shift: Vec<f64>) -> Option<Self> {
-        let fits = |number: &f64| (*number as f32).is_finite();
-        scale.iter().chain(&shift).all(fits).then_some(Self { input, scale, shift })
+        // Without an early exit, this vectorizes.
+        let fits = |numbers: &[f64]| numbers.iter().fold(true, |fit, &number| fit & (number as f32).is_finite());
+        (fits(&scale) && fits(&shift)).then_some(Self { input, scale, shift })
     }
 
     /// With the channels on axis 1.

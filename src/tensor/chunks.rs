@@ -30,8 +30,7 @@ impl<S: Sink> Chunks<'_, S> {
         sink: &S,
         work: impl FnOnce(&mut Chunks<S>) -> io::Result<()>,
     ) -> io::Result<()> {
-        // Rounded up, so that a buffer is seldom outgrown.
-        scratch::with((LINE + CHUNK + longest).next_multiple_of(CHUNK), |buffer| {
+        scratch::with(LINE + CHUNK + longest.max(scratch::MOST_PIECES), |buffer| {
             let mut chunks = Chunks { buffer, held: 0..0, offset, sink };
             work(&mut chunks)?;
             if chunks.held.is_empty() { Ok(()) } else { sink(chunks.offset, &chunks.buffer[chunks.held]) }

@@ -10,12 +10,14 @@ use std::sync::{Mutex, PoisonError};
 use bytes::Bytes;
 use rayon::prelude::*;
 
-use super::Tensor;
 use super::chunks::{CHUNK, Chunks, Sink};
+use super::{DType, Tensor};
 
 /// Short spans keep all threads busy to the end, and long ones have fewer partial chunks.
 const SPANS_PER_THREAD: usize = 8;
 const LONGEST_SPAN: usize = 8 << 20;
+
+static ZEROS: [u8; CHUNK] = [0; CHUNK];
 
 /// Takes a short step of some other work, unless none is left.
 pub type Chore<'a> = &'a (dyn Fn() -> Option<()> + Sync);
@@ -54,6 +56,12 @@ impl Rope {
         }
     }
 
+    /// Adds zeros up to a multiple of `alignment`, which is at most a chunk.
+    pub fn align(&mut self, alignment: usize) {
+        let zeros = &ZEROS[..self.len().next_multiple_of(alignment) - self.len()];
+        self.push_tensor(&Tensor::from_bytes(DType::U8, vec![zeros.len()], Bytes::from_static(zeros)));
+    }
+
     pub fn append(&mut self, other: Self) {
         let before = self.framing.len();
         self.payloads.extend(other.payloads.into_iter().map(|(at, tensor)| (before + at, tensor)));
@@ -77,11 +85,9 @@ impl Rope {
     /// Steps that write up to `len` zeros to `file`. Most of a first write goes into setting up the page cache, so a
     /// rope is written over them in under half the time.
     pub fn prime(file: &File, len: usize) -> impl Iterator<Item = ()> + Send {
-        let mut zeros = Vec::new();
         (0..len).step_by(CHUNK).map_while(move |offset| {
             (offset > 0 || reserve(file, len)).then_some(())?;
-            zeros.resize(CHUNK.min(len - offset), 0);
-            write_at(file, &zeros, offset as u64).ok()
+            write_at(file, &ZEROS[..CHUNK.min(len - offset)], offset as u64).ok()
         })
     }
 
