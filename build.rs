@@ -1,4 +1,5 @@
 //! Generates the wire types. protox stands in for protoc, so cargo alone builds the crate.
+//! Also tells the linker about the binary.
 
 use std::env;
 use std::error::Error;

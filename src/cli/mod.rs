@@ -6,6 +6,7 @@ mod depfile;
 mod diff;
 mod dump;
 mod heap;
+mod jobs;
 mod manual;
 mod pack;
 mod rewrite;

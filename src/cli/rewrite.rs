@@ -1,10 +1,11 @@
 //! The main command: rewrite models, and check or write the results.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 
+use super::jobs::{self, Job};
 use super::rewrite_args::Args;
 use super::{Outcome, console, depfile, summary, verify};
 use crate::contents::Contents;
@@ -16,19 +17,6 @@ use crate::{DumpOptions, Model, Options, Report, idle, passes, text};
 
 /// Smaller outputs are written before a progress bar could be read.
 const LONG_WORK: u64 = 64 << 20;
-
-/// One model, and where it goes.
-struct Job<'a> {
-    input: &'a Path,
-    /// `None` to rewrite without writing.
-    output: Option<PathBuf>,
-}
-
-impl Job<'_> {
-    fn file(&self) -> Option<&Path> {
-        self.output.as_deref().filter(|output| !console::is_standard(output))
-    }
-}
 
 /// Stops a rewrite that `--verify` has failed.
 #[derive(Debug)]
@@ -42,7 +30,7 @@ impl std::fmt::Display for Mismatch {
 
 /// A model that fails does not stop the others. The worst outcome is the command's.
 pub fn run(args: &Args) -> Result<Outcome> {
-    let (options, jobs) = (args.options(), jobs(args)?);
+    let (options, jobs) = (args.options(), jobs::plan(args)?);
     if args.verify {
         args.verification.running.runtime()?;
     }
@@ -56,74 +44,14 @@ pub fn run(args: &Args) -> Result<Outcome> {
     Ok(worst)
 }
 
-fn jobs(args: &Args) -> Result<Vec<Job<'_>>> {
-    let first = &args.models[0];
-    ensure!(
-        first.exists() || first.extension().is_some() || console::is_standard(first),
-        "{} is neither a model nor a command; `nchwc-opt --help` lists the commands",
-        shown(first)
-    );
-    let verify::Settings { running, tolerance } = &args.verification;
-    ensure!(args.verify || (running.inputs.is_none() && tolerance.is_none()), "--inputs and --tolerance need --verify");
-    let is_single = args.models.len() == 1;
-    ensure!(
-        is_single || (args.output.is_none() && args.report.is_empty()),
-        "-o and --report take one model; for several, use --out-dir"
-    );
-    let needs_output = !inspects(args) || args.check || args.depfile.is_some();
-    ensure!(
-        args.output.is_some() || args.out_dir.is_some() || !needs_output,
-        "no output is named; add -o OUT.onnx or --out-dir FOLDER"
-    );
-    ensure!(
-        !(args.output.as_deref().is_some_and(console::is_standard)
-            && (args.check || args.dump_after.is_some() || args.depfile.is_some())),
-        "--check, --dump-after and --depfile need an output file, not `-`"
-    );
-    for report in &args.report {
-        ensure!(is_page(report).is_some(), "--report {}: the name must end in .json or .html", shown(report));
-    }
-    let mut jobs: Vec<Job> = Vec::new();
-    for input in &args.models {
-        let in_folder = |folder: &PathBuf| {
-            input
-                .file_name()
-                .filter(|_| !console::is_standard(input))
-                .map(|name| folder.join(name))
-                .with_context(|| format!("{}: --out-dir needs a file name", shown(input)))
-        };
-        let output = args.out_dir.as_ref().map(in_folder).transpose()?.or_else(|| args.output.clone());
-        if let Some(earlier) = jobs.iter().find(|job| output.is_some() && job.output == output) {
-            bail!("{} and {} would be written to the same file", shown(earlier.input), shown(input));
-        }
-        jobs.push(Job { input, output });
-    }
-    Ok(jobs)
-}
-
-/// Whether the run has something to tell even without an output.
-fn inspects(args: &Args) -> bool {
-    args.explain || args.verify || args.dump_after.is_some() || args.max_reorders.is_some() || !args.report.is_empty()
-}
-
-/// Whether a report is HTML or JSON.
-fn is_page(path: &Path) -> Option<bool> {
-    match path.extension()?.to_ascii_lowercase().to_str()? {
-        "html" | "htm" => Some(true),
-        "json" => Some(false),
-        _ => None,
-    }
-}
-
 fn write_text(path: &Path, text: &str) -> Result<()> {
     files::write_whole(path, |file| std::io::Write::write_all(file, text.as_bytes()))
 }
 
 fn rewrite(args: &Args, options: &Options, job: &Job, rules: &mut String) -> Result<Outcome> {
     let mut model = console::load(job.input)?;
-    // A run that only writes a file can be taken back until that appears, so its weights are checked on the side.
-    let only_writes = job.file().is_some() && !args.check && !inspects(args);
-    if let Some(source) = model.1.clone().filter(|_| only_writes) {
+    if let Some(source) = model.1.clone().filter(|_| job.only_writes(args)) {
+        // The weights are checked on the side, up to the end of the write.
         let check = model.take_check();
         let outcome = rewrite_loaded(args, options, job, rules, model, &check);
         if check.passes() {
@@ -171,7 +99,7 @@ fn rewrite_loaded(
     let sizes = summary::Sizes { before: model.0.bytes_read, after: laid_out.len() };
     if !args.check {
         let written = file.into_iter().flat_map(|file| [Some(file.to_owned()), laid_out.data_path(file)]).flatten();
-        protect_inputs(args, &model, written, file)?;
+        jobs::protect_inputs(args, &model, written, file)?;
     }
 
     let mut outcome = Outcome::Success;
@@ -210,37 +138,6 @@ fn rewrite_loaded(
         std::mem::forget(model);
     }
     Ok(outcome)
-}
-
-/// Refuses to write over anything that is read, or to write two things to one place.
-fn protect_inputs(
-    args: &Args,
-    model: &Model,
-    written: impl Iterator<Item = PathBuf>,
-    output: Option<&Path>,
-) -> Result<()> {
-    let is_same = |a: &Path, b: &Path| !console::is_standard(b) && (a == b || files::is_same(a, b));
-    let read = || args.models.iter().chain(model.data_files());
-    let written: Vec<PathBuf> = written.collect();
-    for path in &written {
-        let Some(input) = read().find(|input| is_same(path, input)) else { continue };
-        ensure!(args.force, "{} would replace the input {}; pass --force if that is meant", shown(path), shown(input));
-        // Otherwise the input would stay behind without its weights.
-        let replaces_model = output.is_some_and(|output| args.models.iter().any(|input| is_same(output, input)));
-        ensure!(
-            replaces_model,
-            "{} would replace the data file of an input that stays; choose another output name",
-            shown(path)
-        );
-    }
-    for side in args.report.iter().chain(&args.depfile) {
-        ensure!(
-            !read().chain(&written).any(|other| is_same(side, other)),
-            "{} would replace an input or the output",
-            shown(side)
-        );
-    }
-    Ok(())
 }
 
 /// Verifies the result if asked, and only then lets it appear.
@@ -304,7 +201,7 @@ fn progress_bar(bytes: u64, quiet: bool) -> ProgressBar {
 
 fn write_reports(args: &Args, original: &Model, model: &Model, report: &Report, sizes: summary::Sizes) -> Result<()> {
     for path in &args.report {
-        let text = if is_page(path) == Some(true) {
+        let text = if jobs::is_page(path) == Some(true) {
             text::html_report(&original.0, &model.0, report)
         } else {
             summary::json(report, sizes)?

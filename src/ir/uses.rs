@@ -43,3 +43,27 @@ impl Uses {
         if self.first == Some(used) { self.first = self.later.pop_first() } else { _ = self.later.remove(&used) }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn it_acts_as_an_ordered_set(edits in prop::collection::vec((any::<bool>(), 0..5_u32), 0..30)) {
+            let (mut uses, mut set) = (Uses::default(), BTreeSet::new());
+            for (inserts, slot) in edits {
+                let used = Use::Output(GraphId::MAIN, slot);
+                if inserts { uses.insert(used) } else { uses.remove(used) }
+                _ = if inserts { set.insert(used) } else { set.remove(&used) };
+                prop_assert!(uses.iter().eq(set.iter().copied()));
+                prop_assert_eq!((uses.len(), uses.contains(used)), (set.len(), inserts));
+            }
+        }
+    }
+}

@@ -97,7 +97,9 @@ impl Rope {
         let writers = AtomicUsize::new(0);
         let write = |offset: usize, piece: &[u8]| {
             // File systems serialize writes to one file.
-            while writers.load(Relaxed) > 0 && chore().is_some() {}
+            while writers.load(Relaxed) > 0 {
+                let Some(()) = chore() else { break };
+            }
             writers.fetch_add(1, Relaxed);
             let written = write_at(file, piece, offset as u64);
             writers.fetch_sub(1, Relaxed);
@@ -207,7 +209,7 @@ mod tests {
     #[test]
     fn every_byte_is_handed_over_once_and_no_chunk_crosses_a_boundary() {
         let (mut rope, mut expected) = (Rope::default(), Vec::new());
-        for (index, len) in [3, 300, 70_000, 65_536, 1_000_003, 256, 400_000].into_iter().enumerate() {
+        for (index, len) in [3, 300, 70_000, 65_536, 1_000_003, 256, 400_000, 9, 5000].into_iter().enumerate() {
             let stored = Tensor::from_f32(vec![len, 1], &(0..len).map(|at| (at + index) as f32).collect::<Vec<_>>());
             let tensor = if index % 2 == 0 { stored.scaled([1, 1], &[2.0]) } else { stored };
             let framing = vec![index as u8; 7 * index];
