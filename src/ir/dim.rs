@@ -125,6 +125,16 @@ impl Dim {
         self.count(&|atom| matches!(atom, Atom::Symbol { id, .. } if *id >= epoch.0)) > 0
     }
 
+    /// The number and the guess of each symbol, as often as it occurs.
+    pub fn symbols(&self) -> Vec<(u64, i64)> {
+        let Self::Expr(polynomial) = self else { return Vec::new() };
+        let symbols = |atom: &Atom| match atom {
+            Atom::Symbol { id, guess, .. } => vec![(*id, *guess)],
+            Atom::Quotient(inner, _) | Atom::AtLeastZero(inner) => inner.symbols(),
+        };
+        polynomial.0.iter().flat_map(|term| &term.0).flat_map(symbols).collect()
+    }
+
     /// Whether the expression uses only symbols that have names.
     pub fn is_named(&self) -> bool {
         self.count(&|atom| matches!(atom, Atom::Symbol { name: None, .. })) == 0
@@ -160,16 +170,21 @@ impl Dim {
 
     /// The value when each symbol has the size that was guessed for it.
     pub fn guess(&self) -> i64 {
+        self.at(&|_, guess| guess)
+    }
+
+    /// The value when each symbol has the `size` that follows from its number and its guess.
+    pub fn at(&self, size: &impl Fn(u64, i64) -> i64) -> i64 {
         let polynomial = match self {
             Self::Known(number) => return *number,
             Self::Expr(polynomial) => polynomial,
         };
-        let guess = |atom: &Atom| match atom {
-            Atom::Symbol { guess, .. } => *guess,
-            Atom::Quotient(inner, divisor) => inner.guess().div_euclid(*divisor),
-            Atom::AtLeastZero(inner) => inner.guess().max(0),
+        let value = |atom: &Atom| match atom {
+            Atom::Symbol { id, guess, .. } => size(*id, *guess),
+            Atom::Quotient(inner, divisor) => inner.at(size).div_euclid(*divisor),
+            Atom::AtLeastZero(inner) => inner.at(size).max(0),
         };
-        let term = |(atoms, factor): &Term| atoms.iter().map(guess).fold(*factor, i64::saturating_mul);
+        let term = |(atoms, factor): &Term| atoms.iter().map(value).fold(*factor, i64::saturating_mul);
         polynomial.0.iter().map(term).fold(0, i64::saturating_add)
     }
 

@@ -1,8 +1,8 @@
 //! The elements of small integer tensors, followed symbolically so that Shape arithmetic resolves.
 
-use super::{Slice, is_reshape, shape_axes};
+use super::{Slice, evaluate, is_reshape, shape_axes};
 use crate::ir::{Attr, Dim, Facts, NodeView, Op, TRACKED};
-use crate::tensor::DType;
+use crate::tensor::{DType, Tensor};
 
 type Contents = Vec<Option<Dim>>;
 
@@ -10,14 +10,14 @@ type Contents = Vec<Option<Dim>>;
 pub(super) fn infer(node: NodeView, result: &Facts) -> Option<Contents> {
     let dtype = result.dtype.filter(|dtype| matches!(*dtype, DType::I64 | DType::I32 | DType::BOOL))?;
     let len = Dim::product(result.shape.as_ref()?).size().filter(|&len| len <= TRACKED)?;
-    let contents = compute(node, dtype, len).filter(|contents| contents.len() == len)?;
+    let contents = compute(node, result, len).filter(|contents| contents.len() == len)?;
     // Sizes are taken to fit int32 where a model casts them to it. Numbers are checked.
     let fits = |item: &Dim| dtype != DType::I32 || item.known().is_none_or(|number| i32::try_from(number).is_ok());
     Some(contents.into_iter().map(|item| item.filter(fits)).collect::<Contents>())
         .filter(|contents| len == 0 || contents.iter().any(Option::is_some))
 }
 
-fn compute(node: NodeView, dtype: DType, len: usize) -> Option<Contents> {
+fn compute(node: NodeView, result: &Facts, len: usize) -> Option<Contents> {
     let vector = |index: usize| match node.shape(index)? {
         [] => Some(node.facts(index)?.contents.clone().unwrap_or(vec![None])),
         [_] => super::reshape::listed_sizes(node, index),
@@ -36,7 +36,7 @@ fn compute(node: NodeView, dtype: DType, len: usize) -> Option<Contents> {
         Op::Shape => Some(node.shape(0)?[shape_axes(node)?].iter().cloned().map(Some).collect()),
         Op::Size => Some(vec![Some(Dim::product(node.shape(0)?))]),
         Op::Identity => node.facts(0)?.contents.clone(),
-        Op::Cast if dtype != DType::BOOL => node.facts(0)?.contents.clone(),
+        Op::Cast if result.dtype != Some(DType::BOOL) => node.facts(0)?.contents.clone(),
         _ if is_reshape(&node.op) => node.facts(0)?.contents.clone(),
         Op::Concat => Some((0..node.inputs.len()).map(vector).collect::<Option<Vec<_>>>()?.concat()),
         Op::Gather => {
@@ -45,6 +45,14 @@ fn compute(node: NodeView, dtype: DType, len: usize) -> Option<Contents> {
                 .into_iter()
                 .map(|index| super::axis(index, items.len()).map(|at| items[at].clone()))
                 .collect()
+        }
+        // PyTorch's exporter reorders the pads of a Pad as a matrix.
+        Op::Slice | Op::Transpose if node.rank(0)? > 1 && len > 0 => {
+            let (facts, dims) = (node.facts(0)?, result.sizes()?);
+            let items = facts.contents.as_ref().filter(|items| !items.is_empty())?;
+            let places = Tensor::from_integers(DType::I64, facts.sizes()?, 0..items.len() as i64);
+            let places = evaluate::rearranged(node, &places, 0, &dims)?.to_i64()?;
+            places.into_iter().map(|at| items.get(at as usize).cloned()).collect()
         }
         Op::Slice => {
             let (items, [slice]) = (vector(0)?, &Slice::parse(node)?[..]) else { return None };

@@ -46,10 +46,9 @@ pub fn evaluate(node: NodeView, index: usize) -> Option<Tensor> {
                 (0..operand_count(node)).map(|index| expand(node.constant(index)?, &dims)).collect::<Option<_>>()?;
             elementwise::evaluate(node, &operands, dtype, dims.clone())?
         }
-        Op::ReduceL2 => reduce::norms(node, first, len)?,
+        Op::ReduceL2 | Op::ReduceMax | Op::ReduceMin => reduce::evaluate(node, first, len)?,
         Op::ConstantOfShape => expand(&filler(node)?, &dims)?,
         Op::Expand => expand(first, &dims)?,
-        Op::Transpose => first.transposed(&permutation(node)?),
         Op::Concat => concat(node, dtype, &dims)?,
         Op::Range if dtype.is_integer() => {
             let (start, step) = (*node.numbers(0)?.first()?, *node.numbers(2)?.first()?);
@@ -59,9 +58,17 @@ pub fn evaluate(node: NodeView, index: usize) -> Option<Tensor> {
                 (0..len as i64).map(|at| start.wrapping_add(at.wrapping_mul(step))),
             )
         }
-        _ => first.moved(selection(node, first, index, &dims)?),
+        _ => rearranged(node, first, index, &dims)?,
     };
     (result.len() == len && result.dtype() == dtype).then(|| result.reshaped(dims))
+}
+
+/// Output `index`, of shape `dims`, of a node that only moves the elements of `input`.
+pub(super) fn rearranged(node: NodeView, input: &Tensor, index: usize, dims: &[usize]) -> Option<Tensor> {
+    Some(match node.op {
+        Op::Transpose => input.transposed(&permutation(node)?),
+        _ => input.moved(selection(node, input, index, dims)?),
+    })
 }
 
 fn expand(tensor: &Tensor, dims: &[usize]) -> Option<Tensor> {

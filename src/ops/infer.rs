@@ -3,6 +3,7 @@
 
 use rustc_hash::FxHashMap;
 
+use super::guesses::{self, Guesses};
 use super::{
     Conv, Reduce, attention, blocked, contents, conv, einsum, elementwise, evaluate, is_elementwise, matmul, movement,
     pool, range, recurrent, reduce, reshape, resize,
@@ -110,7 +111,8 @@ fn shape(node: NodeView) -> Option<Vec<Dim>> {
         }
         RoiAlign => {
             let size = ["output_height", "output_width"].map(|name| Dim::Known(node.int(name).unwrap_or(1)));
-            Some([&[node.shape(1)?.first()?.clone(), node.shape(0)?.get(1)?.clone()], &size[..]].concat())
+            let count = node.shape(1).and_then(<[Dim]>::first).cloned().unwrap_or_else(Dim::unknown);
+            Some([&[count, node.shape(0)?.get(1)?.clone()], &size[..]].concat())
         }
         _ => None,
     }
@@ -198,7 +200,8 @@ fn learn_from_filter(model: &mut Model, node: NodeId) {
     let conv = if is_vague && matches!(view.op, Op::Conv | Op::ConvTranspose) { Conv::parse(view) } else { None };
     let Some(conv) = conv.filter(|conv| model.home(conv.input) == Some(view.graph)) else { return };
     let rank = conv.window.extents.len() + 2;
-    let shape = (0..rank).map(|axis| if axis == 1 { conv.inputs.into() } else { Dim::symbol(None, guess(axis, rank)) });
+    let shape = (0..rank)
+        .map(|axis| if axis == 1 { conv.inputs.into() } else { Dim::symbol(None, guesses::usual(axis, rank)) });
     let learned = Facts::new(view.dtype(1), Some(shape.collect()));
     learn(model, conv.input, learned);
 }
@@ -210,21 +213,20 @@ pub fn learn(model: &mut Model, value: ValueId, facts: Facts) {
     model[value].facts = merge(&model[value].facts, facts, None);
 }
 
-/// The size that the cost model assumes for a dynamic axis of an input: one image of 224x224, or a sequence of 128.
-fn guess(axis: usize, rank: usize) -> i64 {
-    match (axis, rank) {
-        (0, _) => 1,
-        (_, 4) => 224,
-        _ => 128,
-    }
-}
-
 fn declared_dtype(declared: &Declared) -> Option<DType> {
     declared.tensor.as_ref().map(|tensor| tensor.dtype).filter(|dtype| dtype.0 != 0)
 }
 
 /// Forgets what was known, and infers every value under the main graph.
 pub fn infer_model(model: &mut Model) {
+    infer_with(model, &Guesses::default());
+    let guesses = guesses::revised(model);
+    if !guesses.is_empty() {
+        infer_with(model, &guesses);
+    }
+}
+
+fn infer_with(model: &mut Model, guesses: &Guesses) {
     for id in model.value_ids() {
         model[id].facts = match &model[id].source {
             Source::Constant(tensor) => Facts::of(tensor),
@@ -240,13 +242,14 @@ pub fn infer_model(model: &mut Model) {
         let is_main = graph == GraphId::MAIN;
         for port in model[graph].inputs.clone() {
             let rank = port.declared.shape().map_or(0, <[_]>::len);
+            let guess = |axis| guesses.get(&(port.value, axis)).copied().unwrap_or(guesses::usual(axis, rank));
             let size = |(axis, dim): (usize, &DeclaredDim)| match (dim.fixed(), dim.symbol()) {
-                (fixed, _) if !is_main => Dim::symbol(None, fixed.unwrap_or(guess(axis, rank))),
+                (fixed, _) if !is_main => Dim::symbol(None, fixed.unwrap_or(guess(axis))),
                 (Some(size), _) => Dim::Known(size),
                 (_, Some(name)) => {
-                    symbols.entry(name.to_owned()).or_insert_with(|| Dim::symbol(Some(name), guess(axis, rank))).clone()
+                    symbols.entry(name.to_owned()).or_insert_with(|| Dim::symbol(Some(name), guess(axis))).clone()
                 }
-                _ => Dim::symbol(None, guess(axis, rank)),
+                _ => Dim::symbol(None, guess(axis)),
             };
             let shape = port.declared.shape().map(|dims| dims.iter().enumerate().map(size).collect::<Vec<_>>());
             let shape = shape.filter(|shape| is_plausible(shape) && (is_main || rank > 0));

@@ -13,6 +13,7 @@ mod conv;
 mod einsum;
 mod elementwise;
 mod evaluate;
+mod guesses;
 mod infer;
 mod matmul;
 mod movement;

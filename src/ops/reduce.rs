@@ -42,15 +42,27 @@ pub fn softmax_axis(node: NodeView) -> Option<usize> {
     (!is_old || axis + 1 == shape.len()).then_some(axis)
 }
 
-/// The `len` results of a ReduceL2 of `data`, by which weight normalization divides.
-pub(super) fn norms(node: NodeView, data: &Tensor, len: usize) -> Option<Tensor> {
-    let Reduce { axes, .. } =
-        Reduce::parse(node).filter(|reduce| !reduce.axes.is_empty() && data.dtype() == DType::F32)?;
+/// The `len` results of a reduction of `data`. Weight normalization divides by norms, and a network that resizes its
+/// image asks for the longer and the shorter side.
+pub(super) fn evaluate(node: NodeView, data: &Tensor, len: usize) -> Option<Tensor> {
+    let (Reduce { axes, .. }, dtype) = (Reduce::parse(node).filter(|reduce| !reduce.axes.is_empty())?, data.dtype());
     let kept = (0..data.dims().len()).filter(|axis| !axes.contains(axis));
-    let rows = data.transposed(&kept.chain(axes.iter().copied()).collect::<Vec<_>>()).to_f64()?;
-    // The runtime's sum would overflow where this one does in float32.
-    let norm = |row: &[f64]| f64::from(row.iter().map(|value| value * value).sum::<f64>() as f32).sqrt();
-    Some(Tensor::from_floats(DType::F32, vec![len], rows.chunks(data.len() / len).map(norm)))
+    let (rows, row_len) = (data.transposed(&kept.chain(axes.iter().copied()).collect::<Vec<_>>()), data.len() / len);
+    let is_least = node.op == Op::ReduceMin;
+    if let Some(rows) = rows.to_i64().filter(|_| node.op != Op::ReduceL2) {
+        let pick = if is_least { i64::min } else { i64::max };
+        let extremes = rows.chunks(row_len).filter_map(|row| row.iter().copied().reduce(pick));
+        return Some(Tensor::from_integers(dtype, vec![len], extremes));
+    }
+    let result = |row: &[f64]| match node.op {
+        // The runtime's sum would overflow where this one does in float32.
+        Op::ReduceL2 => Some(f64::from(row.iter().map(|value| value * value).sum::<f64>() as f32).sqrt()),
+        _ if row.iter().any(|value| value.is_nan()) => None,
+        _ if is_least => row.iter().copied().min_by(f64::total_cmp),
+        _ => row.iter().copied().max_by(f64::total_cmp),
+    };
+    let results: Vec<f64> = rows.to_f64()?.chunks(row_len).map(result).collect::<Option<_>>()?;
+    (dtype == DType::F32).then(|| Tensor::from_floats(dtype, vec![len], results))
 }
 
 pub(super) fn shape(node: NodeView) -> Option<Vec<Dim>> {

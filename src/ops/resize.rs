@@ -1,6 +1,7 @@
 //! Resize and Upsample.
 
 use super::axes::distinct;
+use super::guesses;
 use crate::ir::{Dim, NodeView, Op};
 
 /// A resize by whole factors.
@@ -123,12 +124,11 @@ pub(super) fn shape(node: NodeView) -> Option<Vec<Dim>> {
     };
     let from_sizes = || {
         let sizes = node.facts(3).filter(|_| stretches(node))?.contents.as_ref()?;
-        over_all_axes(
-            node,
-            sizes.iter().map(|size| size.clone().unwrap_or_else(Dim::unknown)).collect(),
-            input.to_vec(),
-        )
+        over_all_axes(node, sizes.clone(), input.iter().cloned().map(Some).collect())
     };
     let crops = node.string("coordinate_transformation_mode") == Some("tf_crop_and_resize");
-    from_scales().filter(|_| !crops).or_else(from_sizes).or_else(|| Some(input.iter().map(Dim::similar).collect()))
+    from_scales().filter(|_| !crops).or_else(|| {
+        let sizes = from_sizes().unwrap_or_else(|| vec![None; input.len()]).into_iter().enumerate();
+        Some(sizes.map(|(axis, size)| size.unwrap_or_else(|| guesses::resized(input, axis))).collect())
+    })
 }
