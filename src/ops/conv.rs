@@ -41,11 +41,12 @@ impl Conv {
             Some(_) => return None,
             None => None,
         };
-        let has_own_shape =
-            node.ints("output_shape").is_some() || node.string("auto_pad").is_some_and(|pad| pad.starts_with("SAME"));
+        let has_own_shape = || {
+            node.ints("output_shape").is_some() || node.string("auto_pad").is_some_and(|pad| pad.starts_with("SAME"))
+        };
         let is_consistent = node.ints("kernel_shape").is_none_or(|given| given == kernel)
             && node.shape(2).is_none_or(|bias| matches!(bias, [len] if len.size().is_none_or(|len| len == outputs)));
-        if !is_consistent || (is_transposed && has_own_shape) {
+        if !is_consistent || (is_transposed && has_own_shape()) {
             return None;
         }
         let window = Window::parse(node.node, &kernel, spatial)?;
@@ -128,7 +129,7 @@ impl Conv {
 
 pub(super) fn shape(node: NodeView) -> Option<Vec<Dim>> {
     let (conv, input) = (Conv::parse(node)?, node.shape(0)?);
-    Some([vec![input[0].clone(), conv.outputs.into()], conv.output(&input[2..])].concat())
+    Some([input[0].clone(), conv.outputs.into()].into_iter().chain(conv.output(&input[2..])).collect())
 }
 
 /// Whether a Conv shortly before `node` gives maps of `size`. Those cannot be empty, which another Conv would refuse.

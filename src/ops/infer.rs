@@ -183,8 +183,8 @@ pub fn refresh(model: &mut Model, node: NodeId) -> bool {
     learn_from_filter(model, node);
     let epoch = Epoch::now();
     let mut changed = false;
-    for (output, facts) in model[node].outputs.clone().into_iter().zip(infer(model.view(node))) {
-        let Some(value) = output.map(|output| &mut model[output]) else { continue };
+    for (index, facts) in infer(model.view(node)).into_iter().enumerate() {
+        let Some(value) = model[node].output(index).map(|output| &mut model[output]) else { continue };
         let mut facts = merge(&value.facts, facts, Some(epoch));
         facts.dtype = facts.dtype.or_else(|| declared_dtype(value.declared.as_ref()?));
         changed |= facts != value.facts;

@@ -76,16 +76,28 @@ fn after_conv(context: &Context, node: NodeView) -> Option<Patch> {
     builder.replacing(node, result)
 }
 
-/// The sum of `rows` times `factors`, at the [`SUMS`] places from `start` on.
+/// The sum of `rows` times every `step`th of `factors`.
 #[multiversion::multiversion(targets("x86_64+avx512f", "x86_64+avx2"))]
-fn weighted_sum(rows: &[Vec<f32>], start: usize, factors: &[f32], step: usize) -> [f64; SUMS] {
+fn weighted_sum(rows: &[[f32; SUMS]], factors: &[f64], step: usize) -> [f64; SUMS] {
     let mut sums = [0.0; SUMS];
-    for (row, &factor) in rows.iter().zip(factors.iter().step_by(step)) {
-        for (sum, &weight) in sums.iter_mut().zip(&row[start..][..SUMS]) {
-            *sum += f64::from(factor) * f64::from(weight);
+    for (row, factors) in rows.iter().zip(factors.chunks(step)) {
+        for (sum, &weight) in sums.iter_mut().zip(row) {
+            *sum += factors[0] * f64::from(weight);
         }
     }
     sums
+}
+
+/// For every [`SUMS`] columns of `matrix`, its rows.
+fn panels(matrix: &Tensor) -> Vec<Vec<[f32; SUMS]>> {
+    let count = matrix.dims()[0];
+    let mut panels = vec![vec![[0.0; SUMS]; count]; (matrix.len() / count).div_ceil(SUMS)];
+    for index in 0..count {
+        for (panel, part) in panels.iter_mut().zip(matrix.row(index).chunks(SUMS)) {
+            panel[index][..part.len()].copy_from_slice(part);
+        }
+    }
+    panels
 }
 
 /// `outer` after `inner`, where at least one has a single tap.
@@ -93,16 +105,11 @@ fn product(inner: &Tensor, outer: &Tensor, dims: Vec<usize>) -> Tensor {
     let (sources, inner, outer, whole) =
         (vec![inner.clone(), outer.clone()], inner.clone(), outer.clone(), OnceLock::new());
     Tensor::from_rows(dims, sources, move |output, row| {
-        let padded = |mut row: Vec<f32>| {
-            row.resize(row.len().next_multiple_of(SUMS), 0.0);
-            row
-        };
-        let rows: &Vec<_> = whole.get_or_init(|| (0..inner.dims()[0]).map(|at| padded(inner.row(at))).collect());
-        let factors = outer.row(output);
-        let taps = factors.len() / rows.len();
-        for (start, row) in (0..).step_by(SUMS).zip(row.chunks_mut(SUMS * taps)) {
+        let factors: Vec<f64> = outer.row(output).into_iter().map(f64::from).collect();
+        let taps = factors.len() / inner.dims()[0];
+        for (panel, row) in whole.get_or_init(|| panels(&inner)).iter().zip(row.chunks_mut(SUMS * taps)) {
             for tap in 0..taps {
-                let sums = weighted_sum(rows, start, &factors[tap..], taps);
+                let sums = weighted_sum(panel, &factors[tap..], taps);
                 row[tap..].iter_mut().step_by(taps).zip(sums).for_each(|(weight, sum)| *weight = sum as f32);
             }
         }
